@@ -1,12 +1,14 @@
 """The settings of the restorer and its training."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, field_validator
 
 from pipeline.config.section import Choice, Section
 
 RESTORERS = ("unrolled", "unet", "positivity")
+# The width and learning rate that did best on validation boxes, at equal time.
+TUNED = {"unrolled": (32, 0.02), "unet": (16, 0.003)}
 
 
 class Training(Section):
@@ -18,20 +20,32 @@ class Training(Section):
     """Optimiser steps for each of the two models, without and with noise."""
     rounds: int = Field(8, ge=1, le=100)
     """Rounds of the unrolled model."""
-    width: int = Field(16, ge=2, le=256)
-    """Hidden channels of the unrolled model, or of the U-Net's finest level."""
+    width: int | None = Field(None, ge=2, le=256)
+    """Hidden channels: if unset, 32 for the unrolled model, and 16 for the U-Net's finest level."""
     crop: int = Field(48, ge=16, le=256, multiple_of=4)
     """Cells per side of a training sample, if the box has that many."""
     batch: int = Field(1, ge=1, le=256)
     """Samples a step in each process."""
-    learning_rate: float = Field(0.01, gt=0, le=1)
-    """Adam's peak rate."""
+    learning_rate: float | None = Field(None, gt=0, le=1)
+    """Adam's peak rate: if unset, 0.02 for the unrolled model, and 0.003 for any other."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Of the initial weights, the samples and their noise."""
     processes: int = Field(1, ge=1, le=64)
     """Training processes on the trainer's node: one for each GPU."""
     device: Choice[Literal["auto", "cpu", "cuda"]] = "auto"
     """Where models are trained and applied. `auto` takes CUDA wherever a worker has it."""
+
+    def completed(self) -> Self:
+        """With the model's own values for what is unset."""
+        return self.model_copy(update={"width": self.channels, "learning_rate": self.peak_rate})
+
+    @property
+    def channels(self) -> int:
+        return self.width or TUNED.get(self.model, TUNED["unet"])[0]
+
+    @property
+    def peak_rate(self) -> float:
+        return self.learning_rate or TUNED.get(self.model, TUNED["unet"])[1]
 
     @field_validator("model")
     @classmethod

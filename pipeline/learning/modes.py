@@ -1,6 +1,8 @@
 """The Fourier modes of a cube, as restorers see them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +14,9 @@ from pipeline.instrument.survey import Survey
 from pipeline.mesh import fft
 
 _CUBE = (-3, -2, -1)
+
+Response = Callable[[Tensor, slice], Tensor]
+"""New modes from old: those of `parts_of` in a range of y, which it is given too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,30 @@ class Modes:
         kept = torch.from_numpy(kept_modes(survey, cells)).to(device)
         return cls(kept, torch.hypot(kx, ky)[..., 0], kz[0, 0])
 
+    def filtered(self, cubes: Tensor, response: Response) -> Tensor:
+        """Change the modes of float32 cubes, which may be overwritten."""
+        if not _is_one_large_box(cubes):
+            parts = response(parts_of(cubes), slice(None))
+            return torch.fft.irfftn(torch.view_as_complex(parts.unflatten(-1, (-1, 2))), dim=_CUBE)
+
+        def apply(plane: np.ndarray, y: int) -> None:
+            parts = torch.from_numpy(plane.view(np.float32))[None, :, None]
+            parts.copy_(response(parts, slice(y, y + 1)))
+
+        # The planes are already spread over the threads.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            fft.convolve(cubes[0].numpy(), apply, self._work, cubes[0].numpy())
+        finally:
+            torch.set_num_threads(threads)
+        return cubes
+
+    @cached_property
+    def _work(self) -> np.ndarray:
+        """Kept between transforms: touching fresh memory can take as long as they do."""
+        return fft.empty_modes(len(self.kept))
+
 
 def to_modes(cubes: Tensor) -> Tensor:
     """The orthonormal real FFT of (batch, x, y, z) cubes."""
@@ -45,6 +74,16 @@ def to_cubes(modes: Tensor) -> Tensor:
         fft.inverse(modes[0].numpy(), _scaling(len(cube) ** 1.5), out=cube)
         return torch.from_numpy(cube)[None]
     return torch.fft.irfftn(modes, dim=_CUBE, norm="ortho")
+
+
+def parts_of(cubes: Tensor) -> Tensor:
+    """Unnormalised modes as real numbers, two for each kz.
+
+    torch would make a complex copy of any filter that multiplied complex modes.
+    """
+    if _is_one_large_box(cubes):
+        return torch.from_numpy(fft.forward(cubes[0].numpy()).view(np.float32))[None]
+    return torch.view_as_real(torch.fft.rfftn(cubes, dim=_CUBE)).flatten(-2)
 
 
 def _is_one_large_box(array: Tensor) -> bool:

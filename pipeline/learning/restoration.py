@@ -7,7 +7,7 @@ from pipeline.errors import WigglesError
 from pipeline.instrument.mask import apply_mask, kept_modes
 from pipeline.learning.checkpoint import Checkpoint
 from pipeline.learning.hardware import claim_device
-from pipeline.learning.modes import Modes, to_cubes, to_modes
+from pipeline.learning.modes import Modes
 from pipeline.mesh import fft
 
 # Single-precision rounding leaves about 1e-14 of the mean power in a masked mode.
@@ -23,14 +23,14 @@ def restore(checkpoint: Checkpoint, observed: np.ndarray, device: str = "auto") 
     """
     place = claim_device(device)
     modes = Modes.of(checkpoint.survey, len(observed), place)
-    cube = torch.from_numpy(np.divide(observed, checkpoint.mean_tb, dtype=np.float32))[None].to(
-        place
-    )
-    estimate = to_modes(checkpoint.restorer().to(place).eval()(cube, modes))
+    cube = torch.from_numpy(np.divide(observed, checkpoint.mean_tb, dtype=np.float32))
+    cube = cube[None].to(place)
+    estimate = checkpoint.restorer().to(place).eval()(cube, modes).float()
     if not checkpoint.noisy:
-        estimate = torch.where(modes.kept, to_modes(cube), estimate)
-    estimate[:, 0, 0, 0] = 0
-    return to_cubes(estimate)[0].mul_(checkpoint.mean_tb).cpu().numpy()
+        hidden = ~modes.kept.repeat_interleave(2, -1)
+        # Of the difference, which is a new tensor even if a user's module returns its input.
+        estimate = modes.filtered(estimate - cube, lambda parts, y: parts * hidden[:, y]).add_(cube)
+    return estimate[0].sub_(estimate.mean()).mul_(checkpoint.mean_tb).cpu().numpy()
 
 
 def checked_cube(checkpoint: Checkpoint, cube: np.ndarray, cell_size: float | None) -> np.ndarray:

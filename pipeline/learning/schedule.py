@@ -20,4 +20,4 @@ def checkpoints(settings: Training) -> list[int]:
 
 def learning_rate(settings: Training, step: int) -> float:
     """A short warm-up, a plateau, and a long linear decay."""
-    return settings.learning_rate * min((step + 1) / 50, 1, 1.3 * (1 - step / settings.steps))
+    return settings.peak_rate * min((step + 1) / 50, 1, 1.3 * (1 - step / settings.steps))

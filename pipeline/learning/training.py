@@ -31,7 +31,7 @@ def begin(settings: Training, survey: Survey, noisy: bool, boxes: Sequence[TrueB
     with torch.random.fork_rng(devices=[]):
         torch.random.default_generator.manual_seed(settings.seed)
         weights = build_restorer(settings).state_dict()
-    return Checkpoint(settings, survey, noisy, mean_tb, weights)
+    return Checkpoint(settings.completed(), survey, noisy, mean_tb, weights)
 
 
 class _Objective(nn.Module):
@@ -47,6 +47,9 @@ class _Objective(nn.Module):
         shell = torch.bucketize(k, k.new_tensor(LOSS_SHELLS))
         # Without noise the observed modes are put back as they were.
         members = nn.functional.one_hot(shell) * (~modes.kept | noisy)[..., None]
+        # A crop's mean is the one mode that restoration drops. Its error is mostly the optimiser's
+        # jitter in the biases, which a model would learn to hide by damping all the longest waves.
+        members[0, 0, 0] = 0
         members = members.flatten(0, 2).float()
         self.averages = (members / members.sum(0))[:, members.sum(0) > 0]
 

@@ -51,13 +51,19 @@ def inverse(
     return out
 
 
-def convolve(field: np.ndarray, apply: PlaneFilter) -> np.ndarray:
-    """Filter a real cube."""
-    work = empty_modes(len(field))
+def convolve(
+    field: np.ndarray,
+    apply: PlaneFilter,
+    work: np.ndarray | None = None,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Filter a real cube, into `out`, which may be the cube itself, or else into `work`."""
+    work = empty_modes(len(field)) if work is None else work
+    out = real_view(work) if out is None else out
     parallel_spans(forward_planes, len(work), field, work)
     parallel_spans(_along_x, len(work), work, work, True, apply, True)
-    parallel_spans(inverse_planes, len(work), work, real_view(work))
-    return real_view(work)
+    parallel_spans(inverse_planes, len(work), work, out)
+    return out
 
 
 def forward_planes(start: int, stop: int, field: np.ndarray, modes: np.ndarray) -> None:

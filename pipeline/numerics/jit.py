@@ -28,9 +28,17 @@ def inline(function: F) -> F:
 
 def kernel(function: F) -> F:
     """Compile a serial function that releases the GIL, and keep the result on local disk."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    return _cached(numba.njit(**_OPTIONS)(function))
+
+
+def reordering_kernel(function: F) -> F:
+    """A kernel whose sums may be vectorised. Its loops must not depend on the thread count."""
+    return _cached(numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS)(function))
+
+
+def _cached(dispatcher: Any) -> Any:
     if (cache := _cache()) is None:
-        return cast(F, dispatcher)
+        return dispatcher
     folder, lock = cache
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
@@ -45,7 +53,7 @@ def kernel(function: F) -> F:
             return compile_unlocked(signature)
 
     dispatcher.compile = compile_alone
-    return cast(F, dispatcher)
+    return dispatcher
 
 
 @functools.cache

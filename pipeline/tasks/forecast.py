@@ -52,7 +52,7 @@ class Forecast:
     @property
     def trainer_memory(self) -> int:
         training = self.config.training
-        activations = self._sample_cells * 8 * training.rounds * (training.width + 12)
+        activations = self._sample_cells * 8 * training.rounds * (training.channels + 12)
         each = WORKER_MEMORY + TORCH_MEMORY + PREFETCH_MEMORY + training.batch * activations
         return int(training.processes * each)
 

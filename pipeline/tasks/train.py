@@ -34,7 +34,7 @@ def train_until(run: RunFolder, config: Config, noisy: bool, stop: int) -> dict[
     try:
         checkpoint = Checkpoint.load(partial)
         # The device is the one setting that may change between attempts.
-        checkpoint.settings = config.training
+        checkpoint.settings = config.training.completed()
     except (FileNotFoundError, WigglesError):
         survey = load_table(run, keys.survey_key(config), Survey)
         checkpoint = begin(config.training, survey, noisy, boxes)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -66,6 +68,31 @@ def test_samples_have_fresh_noise_and_come_from_every_box_in_use(survey):
     noise = (noisy - truth).reshape(24, -1)
     assert noise.var() == pytest.approx(survey.noise_power.mean() / 8, 0.02)
     assert np.abs(np.corrcoef(noise) - np.eye(24)).max() < 0.03
+
+
+def test_a_checkpoint_keeps_the_width_and_rate_that_were_left_to_its_model(survey, boxes):
+    kept = [
+        begin(Training(**changes), survey, False, boxes).settings
+        for changes in ({}, {"model": "unet"}, {"model": "unet", "learning_rate": 0.5})
+    ]
+    assert [(one.width, one.learning_rate) for one in kept] == [(32, 0.02), (16, 0.003), (16, 0.5)]
+
+
+def test_the_loss_ignores_an_offset_which_restoration_drops(survey, boxes, tmp_path, monkeypatch):
+    (tmp_path / "offset_model.py").write_text(
+        "import torch\n"
+        "class Offset(torch.nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.offset = torch.nn.Parameter(torch.zeros(()))\n"
+        "    def forward(self, observed, modes):\n"
+        "        return observed + self.offset\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    start = begin(settings(model="offset_model:Offset"), survey, True, boxes)
+    shifted = replace(start, weights={"offset": torch.tensor(3.0)})
+    losses = [train(one, 2, boxes, []).history[-1]["loss"] for one in (start, shifted)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
 
 
 def test_a_users_own_module_is_trained(survey, boxes, tmp_path, monkeypatch):

@@ -21,8 +21,8 @@ def test_settings_keep_their_digests():
         "power-e3fc5cc05a3f",
         "calibration-d24188c59247",
         "survey-00883d4f30a8",
-        "clean-a262ce257e39",
-        "noisy-e0a2d446fee5",
+        "clean-27320b7d4be8",
+        "noisy-ce7b31527c36",
     ]
 
 

@@ -16,9 +16,9 @@ from pipeline.learning.restorers.unrolled import Unrolled
 def build_restorer(settings: Training) -> nn.Module:
     match settings.model:
         case "unrolled":
-            return Unrolled(settings.rounds, settings.width)
+            return Unrolled(settings.rounds, settings.channels)
         case "unet":
-            return UNet(settings.width)
+            return UNet(settings.channels)
         case "positivity":
             return Positivity()
     try:

@@ -12,21 +12,29 @@ from pipeline.learning.modes import Modes
 TILE, MARGIN, STRIDE = 128, 24, 4
 
 
-def _block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv3d(inputs, outputs, 3, padding=1, padding_mode="circular"),
-        nn.SiLU(),
-        nn.Conv3d(outputs, outputs, 3, padding=1, padding_mode="circular"),
-        nn.SiLU(),
-    )
+class _Block(nn.Module):
+    """Two convolutions and a shortcut, without which some trainings die to a constant."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv3d(inputs, outputs, 3, padding=1, padding_mode="circular"),
+            nn.SiLU(),
+            nn.Conv3d(outputs, outputs, 3, padding=1, padding_mode="circular"),
+            nn.SiLU(),
+        )
+        self.shortcut = nn.Conv3d(inputs, outputs, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(features) + self.shortcut(features)
 
 
 class UNet(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.down = nn.ModuleList([_block(1, width), _block(width, 2 * width)])
-        self.bottom = _block(2 * width, 4 * width)
-        self.up = nn.ModuleList([_block(6 * width, 2 * width), _block(3 * width, width)])
+        self.down = nn.ModuleList([_Block(1, width), _Block(width, 2 * width)])
+        self.bottom = _Block(2 * width, 4 * width)
+        self.up = nn.ModuleList([_Block(6 * width, 2 * width), _Block(3 * width, width)])
         self.head = nn.Conv3d(width, 1, 1)
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
