@@ -33,7 +33,11 @@ class Checkpoint:
         # Building draws initial weights, which must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             restorer = build_restorer(self.settings)
-        restorer.load_state_dict(self.weights)
+        try:
+            restorer.load_state_dict(self.weights)
+        except RuntimeError as error:
+            model, reason = self.settings.model, " ".join(str(error).split())
+            raise WigglesError(f"{model} has changed since it was trained. {reason}") from None
         return restorer
 
     def save(self, path: Path) -> None:

@@ -35,6 +35,11 @@ class Modes:
         kept = torch.from_numpy(kept_modes(survey, cells)).to(device)
         return cls(kept, torch.hypot(kx, ky)[..., 0], kz[0, 0])
 
+    @cached_property
+    def kept_parts(self) -> Tensor:
+        """`kept`, for the modes of `parts_of`."""
+        return self.kept.repeat_interleave(2, -1)
+
     def filtered(self, cubes: Tensor, response: Response) -> Tensor:
         """Change the modes of float32 cubes, which may be overwritten."""
         if not _is_one_large_box(cubes):
@@ -60,22 +65,6 @@ class Modes:
         return fft.empty_modes(len(self.kept))
 
 
-def to_modes(cubes: Tensor) -> Tensor:
-    """The orthonormal real FFT of (batch, x, y, z) cubes."""
-    if _is_one_large_box(cubes):
-        modes = fft.forward(cubes[0].float().numpy(), _scaling(cubes.shape[1] ** -1.5))
-        return torch.from_numpy(modes)[None]
-    return torch.fft.rfftn(cubes.float(), dim=_CUBE, norm="ortho")
-
-
-def to_cubes(modes: Tensor) -> Tensor:
-    if _is_one_large_box(modes):
-        cube = np.empty((modes.shape[1],) * 3, np.float32)
-        fft.inverse(modes[0].numpy(), _scaling(len(cube) ** 1.5), out=cube)
-        return torch.from_numpy(cube)[None]
-    return torch.fft.irfftn(modes, dim=_CUBE, norm="ortho")
-
-
 def parts_of(cubes: Tensor) -> Tensor:
     """Unnormalised modes as real numbers, two for each kz.
 
@@ -89,7 +78,3 @@ def parts_of(cubes: Tensor) -> Tensor:
 def _is_one_large_box(array: Tensor) -> bool:
     """Once a cube outgrows the cache, our FFT by planes is several times faster than torch's."""
     return array.is_cpu and not array.requires_grad and len(array) == 1 and array.shape[1] > 128
-
-
-def _scaling(factor: float) -> fft.PlaneFilter:
-    return lambda plane, _: np.multiply(plane.view(np.float32), factor, out=plane.view(np.float32))

@@ -27,7 +27,7 @@ def restore(checkpoint: Checkpoint, observed: np.ndarray, device: str = "auto") 
     cube = cube[None].to(place)
     estimate = checkpoint.restorer().to(place).eval()(cube, modes).float()
     if not checkpoint.noisy:
-        hidden = ~modes.kept.repeat_interleave(2, -1)
+        hidden = ~modes.kept_parts
         # Of the difference, which is a new tensor even if a user's module returns its input.
         estimate = modes.filtered(estimate - cube, lambda parts, y: parts * hidden[:, y]).add_(cube)
     return estimate[0].sub_(estimate.mean()).mul_(checkpoint.mean_tb).cpu().numpy()

@@ -14,7 +14,7 @@ from pipeline.errors import WigglesError
 from pipeline.instrument.survey import Survey
 from pipeline.learning.checkpoint import Checkpoint
 from pipeline.learning.hardware import claim_device, mixed_precision
-from pipeline.learning.modes import Modes, to_cubes, to_modes
+from pipeline.learning.modes import Modes, parts_of
 from pipeline.learning.restorers import build_restorer
 from pipeline.learning.samples import Sampler, TrueBox
 from pipeline.learning.schedule import FIRST_BOXES, boxes_in_use, learning_rate
@@ -55,11 +55,11 @@ class _Objective(nn.Module):
 
     def forward(self, pairs: Tensor) -> Tensor:
         truth, noisy = pairs.unbind(1)
-        observed = to_cubes(to_modes(noisy) * self.modes.kept)
+        observed = self.modes.filtered(noisy, lambda parts, y: parts * self.modes.kept_parts[:, y])
         with mixed_precision(observed.device):
             restored = self.restorer(observed, self.modes)
-        error = torch.view_as_real(to_modes(restored - truth))
-        power = error[..., 0] ** 2 + error[..., 1] ** 2
+        squares = parts_of(restored - truth) ** 2
+        power = (squares[..., ::2] + squares[..., 1::2]) / truth[0].numel()
         return (power.flatten(1) @ self.averages + 1e-8).log().mean()
 
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from pipeline.learning.restorers import denoiser as module
 from pipeline.learning.restorers.cell_kernels import BLOCK, FIELDS
 from pipeline.learning.restorers.denoiser import Denoiser, on_any_device
 from pipeline.numerics.threads import use_threads
@@ -46,3 +47,12 @@ def test_working_in_place_on_any_number_of_threads_gives_the_trainings_values(sh
         with use_threads(threads), torch.no_grad():
             found = denoiser([field.clone() for field in fields])
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@torch.no_grad()
+def test_a_gpus_way_of_working_in_place_gives_the_same_values(monkeypatch):
+    monkeypatch.setattr(module, "CELLS_AT_ONCE", 1000)
+    denoiser, fields = example(SHAPES[-1], 8)
+    expected = denoiser([field.clone() for field in fields])
+    module.overwrite_on_any_device(denoiser.hidden @ denoiser.features, denoiser.output, *fields)
+    torch.testing.assert_close(fields, expected, rtol=1e-5, atol=1e-4)

@@ -10,6 +10,7 @@ from pipeline.learning.modes import Modes
 from pipeline.learning.restoration import restore
 from pipeline.learning.restorers import unet
 from pipeline.learning.training import begin
+from pipeline.numerics.threads import use_threads
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,10 @@ def test_the_model_has_the_problems_symmetries_and_no_seams(trained_run, box):
             np.roll(cube.values.transpose(1, 0, 2)[::-1, :, ::-1], 11, axis=1), (3, 3, 3)
         )
 
-    assert close(pipeline.restore(turned(box.observed), trained_run), turned(box.restored))
+    # Large enough to be filtered plane by plane, on threads.
+    with use_threads(2):
+        restored = pipeline.restore(turned(box.observed), trained_run)
+    assert close(restored, turned(box.restored))
 
 
 def test_training_beats_positivity_alone(box, survey, boxes, correlation):

@@ -108,6 +108,8 @@ def test_a_users_own_module_is_trained(survey, boxes, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     start = begin(settings(model="my_model:Square"), survey, False, boxes)
     assert train(start, 24, boxes, []).weights["gain"] > 0
+    with pytest.raises(pipeline.WigglesError, match=r"has changed since.*gain"):
+        replace(start, weights={"scale": torch.zeros(())}).restorer()
     for name, reason in (("my_model:Cube", "no attribute"), ("os:getcwd", "not a subclass")):
         with pytest.raises(pipeline.WigglesError, match=reason):
             begin(settings(model=name), survey, False, boxes)

@@ -46,9 +46,7 @@ class Denoiser(nn.Module):
             arrays = _arrays(hidden, self.output, fields, fields)
             parallel_spans(cell_kernels.forward, _blocks(fields), *arrays)
         else:
-            for cells in zip(*(one.view(-1).split(CELLS_AT_ONCE) for one in fields), strict=True):
-                for old, new in zip(cells, on_any_device(hidden, self.output, *cells), strict=True):
-                    old.copy_(new)
+            overwrite_on_any_device(hidden, self.output, *fields)
         return fields
 
 
@@ -58,8 +56,14 @@ def on_any_device(hidden: Tensor, output: Tensor, *fields: Tensor) -> tuple[Tens
     return (inputs[..., :1] + functional.linear(units, output[:-1].T, output[-1])).unbind(-1)
 
 
+def overwrite_on_any_device(hidden: Tensor, output: Tensor, *fields: Tensor) -> None:
+    for cells in zip(*(field.view(-1).split(CELLS_AT_ONCE) for field in fields), strict=True):
+        for old, new in zip(cells, on_any_device(hidden, output, *cells), strict=True):
+            old.copy_(new)
+
+
 class _OnCpu(torch.autograd.Function):
-    """The same, several times faster."""
+    """`on_any_device`, several times faster."""
 
     @staticmethod
     def forward(context: Any, hidden: Tensor, output: Tensor, *fields: Tensor) -> Any:

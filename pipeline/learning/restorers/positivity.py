@@ -3,19 +3,23 @@
 import torch
 from torch import Tensor, nn
 
-from pipeline.learning.modes import Modes, to_cubes, to_modes
+from pipeline.learning.modes import Modes, parts_of
 
 ROUNDS = 50
 
 
 class Positivity(nn.Module):
     def forward(self, observed: Tensor, modes: Modes) -> Tensor:
-        data = to_modes(observed)
+        data, known = parts_of(observed), modes.kept_parts.clone()
+        # The mean is known too: like the observed cube's, it is zero.
+        known[0, 0, :2] = True
+
+        def reset(parts: Tensor, y: slice) -> Tensor:
+            return torch.where(known[:, y], data[:, :, y], parts)
+
         estimate = last = observed
         for count in range(ROUNDS):
             # Nesterov's momentum.
             ahead = torch.lerp(last, estimate, 1 + count / (count + 3)).clamp_(min=-1)
-            merged = torch.where(modes.kept, data, to_modes(ahead))
-            merged[:, 0, 0, 0] = 0
-            last, estimate = estimate, to_cubes(merged)
+            last, estimate = estimate, modes.filtered(ahead, reset)
         return estimate

@@ -47,7 +47,7 @@ class Unrolled(nn.Module):
     def _rounds(self, observed: Tensor, modes: Modes) -> Tensor:
         across = _basis(modes.k_perp, math.sqrt(2))
         along = _basis(modes.k_par, 1).T.repeat_interleave(2, -1)
-        kept, data = modes.kept.repeat_interleave(2, -1), parts_of(observed)
+        kept, data = modes.kept_parts, parts_of(observed)
 
         def towards_data(gain: Tensor, pull: Tensor, parts: Tensor, y: slice) -> Tensor:
             residual = data[:, :, y].addcmul(parts, kept[:, y], value=-1)
