@@ -11,8 +11,8 @@ from numpy.polynomial import polynomial
 from pipeline.analysis.bao.boxes import require_same_boxes
 
 MAX_DEGREE = 3
-# In h/Mpc: nearly two periods of the BAO, so that the polynomial cannot follow them.
-SPAN_PER_DEGREE = 0.11
+# In h/Mpc: one and a half periods of the BAO, so that the polynomial cannot follow them.
+SPAN_PER_DEGREE = 0.093
 # Added to each shell's sampling error, so that the many modes at high k do not decide the curve.
 ERROR_FLOOR = 0.01
 

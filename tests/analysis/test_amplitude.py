@@ -48,6 +48,16 @@ def test_calibrated_transfer_is_within_three_percent(size, boxes):
     assert np.quantile(worst, 0.75) < 0.03
 
 
+def test_a_transfer_that_levels_off_at_the_longest_waves_is_followed():
+    def levelling(k):
+        """As under the paper's noise."""
+        return np.interp(k, [0.08, 0.15, 0.2, 0.3], [0.855, 0.76, 0.7, 0.635])
+
+    k = np.linspace(0.03, 0.2, 50)
+    correction = fit_correction(*spectra(1024, 2, levelling), 0.3)
+    np.testing.assert_allclose(correction(k) * levelling(k), 1, atol=0.03)
+
+
 @given(k_min=st.floats(0.1, 0.4), phase=st.floats(0, 6.3))
 def test_correction_cannot_follow_wiggles(k_min, phase):
     def wiggles(k):
