@@ -10,12 +10,19 @@ from pipeline.learning.schedule import checkpoints
 
 # Bytes. A worker holds Python, dask, numba and their libraries, and torch once it has used it.
 WORKER_MEMORY, TORCH_MEMORY, PREFETCH_MEMORY = 380e6, 450e6, 50e6
-PARTICLE_BYTES, RESTORE_BYTES = 52, 55
+PARTICLE_BYTES, RESTORE_BYTES = 52, 46
+# For each cell: of a round in training, and of a U-Net's channel.
+ROUND_BYTES, CHANNEL_BYTES = 100, 50
+# A U-Net restores a box of over 128 cells in tiles, which with their margins have 176.
+UNET_TILE, UNET_PADDED_TILE = 128, 176
 
 # Core-seconds on a server core of 2025: for each cell, and for each cell of each force evaluation.
 CELL_SECONDS, ROCKSTAR_SECONDS = 3.5e-7, 1.5e-7
 PARTICLE_STEP_SECONDS, MESH_STEP_SECONDS = 4e-8, 6e-9
-RESTORE_SECONDS, TRAIN_SECONDS = 1.3e-7, 8e-8
+# For each cell of a box that is restored twice, or of a training sample: for a round, and for a
+# U-Net's channel.
+RESTORE_SECONDS, TRAIN_SECONDS = 4.3e-8, 5.4e-8
+UNET_RESTORE_SECONDS, UNET_TRAIN_SECONDS = 3.5e-7, 1.5e-7
 TASK_SECONDS = 0.2
 
 # A row's shards and its record, with the record's folder.
@@ -41,7 +48,8 @@ class Forecast:
 
     @property
     def restoration_memory(self) -> int:
-        return int(WORKER_MEMORY + TORCH_MEMORY + RESTORE_BYTES * self.cells)
+        tile = self._unet_channels * CHANNEL_BYTES * self._unet_tiles[1]
+        return int(WORKER_MEMORY + TORCH_MEMORY + RESTORE_BYTES * self.cells + tile)
 
     @property
     def worker_memory(self) -> int:
@@ -52,7 +60,9 @@ class Forecast:
     @property
     def trainer_memory(self) -> int:
         training = self.config.training
-        activations = self._sample_cells * 8 * training.rounds * (training.channels + 12)
+        activations = self._sample_cells * (
+            3 * CHANNEL_BYTES * self._unet_channels or ROUND_BYTES * training.rounds
+        )
         each = WORKER_MEMORY + TORCH_MEMORY + PREFETCH_MEMORY + training.batch * activations
         return int(training.processes * each)
 
@@ -68,18 +78,14 @@ class Forecast:
 
     @property
     def restoration_seconds(self) -> float:
-        return TASK_SECONDS + RESTORE_SECONDS * self.config.training.rounds * self.cells
+        unet = UNET_RESTORE_SECONDS * self._unet_channels * math.prod(self._unet_tiles)
+        return TASK_SECONDS + (unet or RESTORE_SECONDS * self.config.training.rounds * self.cells)
 
     @property
     def step_seconds(self) -> float:
         training = self.config.training
-        return (
-            TRAIN_SECONDS
-            * training.rounds
-            * training.batch
-            * training.processes
-            * self._sample_cells
-        )
+        each = UNET_TRAIN_SECONDS * self._unet_channels or TRAIN_SECONDS * training.rounds
+        return each * training.batch * training.processes * self._sample_cells
 
     @property
     def boxes(self) -> int:
@@ -137,3 +143,16 @@ class Forecast:
     @property
     def _sample_cells(self) -> int:
         return min(self.config.training.crop, self.config.box.particles) ** 3
+
+    @property
+    def _unet_channels(self) -> int:
+        """Zero for the other models, which are all taken to cost what the default does."""
+        return self.config.training.channels if self.config.training.model == "unet" else 0
+
+    @property
+    def _unet_tiles(self) -> tuple[int, int]:
+        """How many there are, and the cells of each."""
+        side = self.config.box.particles
+        if side <= UNET_TILE and side % 4 == 0:
+            return 1, self.cells
+        return math.ceil(side / UNET_TILE) ** 3, UNET_PADDED_TILE**3

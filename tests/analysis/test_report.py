@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import pipeline
 from pipeline.analysis.amplitude import AmplitudeCorrection, fit_correction
-from pipeline.analysis.report.pages import validation_page
+from pipeline.analysis.report import pages
 from pipeline.analysis.validation import instrument
 from pipeline.analysis.validation.check import Check
 from pipeline.cli import app
@@ -156,7 +156,12 @@ def test_a_failed_check_fails_the_command(ordinary, monkeypatch):
     assert str(outcome.exception) == "the validation failed: Visibilities of one track"
 
 
+def test_a_small_error_keeps_a_digit_and_zero_has_no_sign():
+    assert pages._estimate({"value": 0.07447, "error": 3.4e-5}, 4) == "0.07447 ± 0.00003"
+    assert pages._estimate({"value": -1e-5, "error": 2e-4}, 4) == "0.0000 ± 0.0002"
+
+
 def test_text_stays_text():
-    page = validation_page([Check("<script>", "a & b", 1, 0, 2)])
+    page = pages.validation_page([Check("<script>", "a & b", 1, 0, 2)])
     assert "&lt;script&gt;" in page
     assert "<script>" not in page

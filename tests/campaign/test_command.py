@@ -57,6 +57,13 @@ def test_the_plan_allows_for_a_suites_finer_mesh():
     assert fine.box_core_seconds > plain.box_core_seconds
 
 
+def test_the_plan_allows_for_a_unets_tiles():
+    forecast = Forecast(pipeline.load_config("workstation", {"training.model": "unet"}))
+    # As in docs/performance.md.
+    assert 5.8e9 < forecast.needs().box_memory < 7e9
+    assert forecast.restoration_seconds == pytest.approx(246, 0.2)
+
+
 def test_too_little_disk_is_refused(tiny_config, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1_000_000))
     with pytest.raises(pipeline.WigglesError, match=r"the run needs .* free"):

@@ -13,6 +13,7 @@ from pipeline.analysis.validation.check import COLUMNS, CONFIDENCE, Check, Findi
 from pipeline.config.suites import WIGGLE
 
 MISSING = "—"
+MOST_DECIMALS = 6
 
 
 def report_page(
@@ -88,12 +89,16 @@ def _by_section(settings: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def _number(value: float | None, style: str = ".3f") -> str:
-    return MISSING if value is None else format(value, style).replace("-", "−")
+    return MISSING if value is None else format(value, f"z{style}").replace("-", "−")
 
 
-def _estimate(estimate: Mapping[str, float | None], style: str = ".3f") -> str:
+def _estimate(estimate: Mapping[str, float | None], decimals: int = 3) -> str:
     if estimate["value"] is None:
         return MISSING
+    # An error must not be rounded away.
+    while decimals < MOST_DECIMALS and estimate["error"] and not round(estimate["error"], decimals):
+        decimals += 1
+    style = f".{decimals}f"
     return f"{_number(estimate['value'], style)} ± {_number(estimate['error'], style)}"
 
 
