@@ -15,6 +15,7 @@ from typing import Any
 
 import dask.config
 from distributed import Client, Scheduler, SpecCluster, Worker, WorkerPlugin
+from distributed.core import Status
 from distributed.utils import get_ip_interface
 from filelock import FileLock, Timeout
 
@@ -179,6 +180,11 @@ def _join_existing(stack: ExitStack, settings: Cluster, needs: Needs, layout: La
         async def setup(self, worker: Worker) -> None:
             if not {WORKER, TRAINER} & set(worker.state.total_resources):
                 await worker.set_resources(**{WORKER: 1})
+                # The scheduler looks at waiting tasks only when a worker starts running, which
+                # may have been before it heard of the resource.
+                if worker.status == Status.running:
+                    worker.status = Status.paused
+                    worker.status = Status.running
 
     client.register_plugin(OneBoxAtATime(), name="wiggles-one-box-at-a-time")
     workers = client.scheduler_info(n_workers=-1)["workers"].values()

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster, Security, default_client
+from distributed import Client, LocalCluster, Security, Worker, default_client
 
 from pipeline.cluster import jobs
 from pipeline.cluster.launch import attach, connect
@@ -128,7 +129,13 @@ def descendants(process):
     return [other for other in psutil.process_iter(["name"]) if other in family]
 
 
-def test_someone_elses_workers_run_one_box_at_a_time(needs, folder):
+def test_someone_elses_workers_run_one_box_at_a_time(needs, folder, monkeypatch):
+    async def set_resources_late(self, set_resources=Worker.set_resources, **resources):
+        await asyncio.sleep(0.3)
+        await set_resources(self, **resources)
+
+    monkeypatch.setattr(Worker, "set_resources", set_resources_late)
+
     def interval(_):
         start = time.monotonic()
         time.sleep(0.1)
