@@ -78,34 +78,36 @@ def test_a_checkpoint_keeps_the_width_and_rate_that_were_left_to_its_model(surve
     assert [(one.width, one.learning_rate) for one in kept] == [(32, 0.02), (16, 0.003), (16, 0.5)]
 
 
-def test_the_loss_ignores_an_offset_which_restoration_drops(survey, boxes, tmp_path, monkeypatch):
-    (tmp_path / "offset_model.py").write_text(
-        "import torch\n"
-        "class Offset(torch.nn.Module):\n"
-        "    def __init__(self):\n"
-        "        super().__init__()\n"
-        "        self.offset = torch.nn.Parameter(torch.zeros(()))\n"
-        "    def forward(self, observed, modes):\n"
-        "        return observed + self.offset\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
+@pytest.fixture
+def users_model(tmp_path, monkeypatch):
+    """An importable `module:Class` that adds an expression in its one parameter to its input."""
+
+    def write(name, parameter, addition):
+        module, _, kind = name.partition(":")
+        (tmp_path / f"{module}.py").write_text(
+            "import torch\n"
+            f"class {kind}(torch.nn.Module):\n"
+            "    def __init__(self):\n"
+            "        super().__init__()\n"
+            f"        self.{parameter} = torch.nn.Parameter(torch.zeros(()))\n"
+            "    def forward(self, observed, modes):\n"
+            f"        return observed + {addition}\n"
+        )
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return write
+
+
+def test_the_loss_ignores_an_offset_which_restoration_drops(survey, boxes, users_model):
+    users_model("offset_model:Offset", "offset", "self.offset")
     start = begin(settings(model="offset_model:Offset"), survey, True, boxes)
     shifted = replace(start, weights={"offset": torch.tensor(3.0)})
     losses = [train(one, 2, boxes, []).history[-1]["loss"] for one in (start, shifted)]
     assert losses[0] == pytest.approx(losses[1], abs=1e-4)
 
 
-def test_a_users_own_module_is_trained(survey, boxes, tmp_path, monkeypatch):
-    (tmp_path / "my_model.py").write_text(
-        "import torch\n"
-        "class Square(torch.nn.Module):\n"
-        "    def __init__(self):\n"
-        "        super().__init__()\n"
-        "        self.gain = torch.nn.Parameter(torch.zeros(()))\n"
-        "    def forward(self, observed, modes):\n"
-        "        return observed + self.gain * observed**2\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
+def test_a_users_own_module_is_trained(survey, boxes, users_model):
+    users_model("my_model:Square", "gain", "self.gain * observed**2")
     start = begin(settings(model="my_model:Square"), survey, False, boxes)
     assert train(start, 24, boxes, []).weights["gain"] > 0
     with pytest.raises(pipeline.WigglesError, match=r"has changed since.*gain"):
