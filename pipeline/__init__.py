@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pipeline.api.exchange import export, import_suite, open_cube, save_power_table
     from pipeline.api.opening import open, open_config, open_halos, open_spectra
+    from pipeline.api.pairs import training_pairs
     from pipeline.api.runs import restore, run
     from pipeline.api.stages import (
         calibrate_hydrogen,
@@ -41,9 +42,10 @@ __all__ = [
     "run",
     "save_power_table",
     "simulate",
+    "training_pairs",
 ]
 # Lightest first. Each is imported only when a name has not been found in those before it.
-_HOMES = ("errors", "config", "api.opening", "api.runs", "api.stages", "api.exchange")
+_HOMES = ("errors", "config", "api.opening", "api.runs", "api.stages", "api.exchange", "api.pairs")
 
 
 def __getattr__(name: str) -> Any:

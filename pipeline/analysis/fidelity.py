@@ -1,11 +1,14 @@
 """How well restored boxes follow the true ones: the paper's T(k) and r(k), Eqs. 4.1 and 4.2."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
 from pipeline.analysis.amplitude import AmplitudeCorrection
 
 COARSE_EDGES = np.array([0.01, 0.04, 0.08, 0.12, 0.2, 0.3, 0.5, 0.8, 1.2, 1.55])  # h/Mpc
+LARGE_SCALES = 0.2  # h/Mpc
 
 
 def in_shells(spectra: xr.Dataset, name: str, correction: AmplitudeCorrection | None) -> xr.Dataset:
@@ -31,6 +34,21 @@ def in_coarse_bins(shells: xr.Dataset) -> xr.Dataset:
         "modes": ("k", modes.sum(axis=1)),
     }
     return _with_ratios(xr.Dataset(powers, coordinates))
+
+
+def amplitude_by_box(
+    spectra: xr.Dataset, name: str, correction: AmplitudeCorrection | None
+) -> dict[str, Any]:
+    """Each box's calibrated T over all its modes below LARGE_SCALES, and its distance from 1."""
+    shells = spectra.isel(k=(spectra.k < LARGE_SCALES).values)
+    true, restored = (
+        shells.power.sel(field=x).values * shells.modes.values for x in ("true", name)
+    )
+    factor = correction(shells.k.values) if correction else np.nan
+    with np.errstate(invalid="ignore"):
+        transfer = np.sqrt((restored * factor**2).sum(axis=1) / true.sum(axis=1))
+    median, nine_in_ten = np.quantile(np.abs(transfer - 1), [0.5, 0.9])
+    return {"transfer_calibrated": transfer, "median_error": median, "ninth_decile": nine_in_ten}
 
 
 def in_cylinders(

@@ -84,6 +84,11 @@ def concerns(results: Mapping[str, Any]) -> list[str]:
     found = []
     if failed := [check["name"] for check in results["validation"] if check["verdict"] == FAIL]:
         found.append(f"The validation failed: {'; '.join(failed)}.")
+    if results.get("training_may_have_wiggles"):
+        found.append(
+            f"The models learnt from the imported suite {results['settings']['training.suite']}, "
+            "which may have wiggles. Those that they restore may then come from the training."
+        )
     for name, suite in results["suites"].items():
         for case in Case:
             bins = suite[case]["coarse_bins"]

@@ -221,7 +221,7 @@ def _store_snapshots(
         fields, _ = snapshot.matter_and_halos(config, halos)
         if config.storage.matter:
             kept.store(fields, halos)
-        cube.store(fields, halos, calibration)
+        cube.store(fields, halos, config, calibration)
         del fields
         notice(f"Seed {cube.seed}: {snapshot.path}")
     return matter if config.storage.matter else []

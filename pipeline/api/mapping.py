@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import dask.threaded
 import numpy as np
 import xarray as xr
 
@@ -13,6 +14,15 @@ from pipeline.mesh.grid import DIMENSIONS, Grid
 from pipeline.numerics.threads import thread_pool, use_threads
 
 TOLERANCE = 1e-3
+
+
+def _forget_threads() -> None:
+    """A forked process, such as a DataLoader's worker, has dask's pools but not their threads."""
+    dask.threaded.default_pool = None
+    dask.threaded.pools.clear()
+
+
+os.register_at_fork(after_in_child=_forget_threads)
 
 
 def grid_of(cubes: xr.DataArray) -> Grid:

@@ -86,16 +86,16 @@ def open_config(
 ) -> Config:
     """The settings behind a suite and an observation, with any changes."""
     manifest = load_manifest(RunFolder.at(directory))
-    config = manifest.suite(suite).config
+    boxes = manifest.suite(suite)
+    config = boxes.config
     if seen_by := manifest.observation_if_any(observation):
         run_config = seen_by.config
         noise = run_config.noise
         # Every suite is seen through the run's one telescope.
         if config.cosmology != run_config.telescope_cosmology:
             noise = noise.model_copy(update={"cosmology": run_config.telescope_cosmology})
-        sections = {
-            name: getattr(run_config, name) for name in ("foreground", "training", "observation")
-        }
+        names = ("foreground", "training", "observation", *(() if boxes.from_prior else ("prior",)))
+        sections = {name: getattr(run_config, name) for name in names}
         config = config.model_copy(update=sections | {"noise": noise})
     return with_overrides(config, overrides or {})
 

@@ -52,6 +52,8 @@ def restore(
     Its sides may be of any even lengths, but it must have the model's cell size and redshift, and
     its mask unless `mask` asks for that to be applied first. It is in mK unless its `units` say
     otherwise. If `noisy` is not given, only a cube named `observed_noisy` is taken to have noise.
+
+    A wide model adds what it inferred to the attributes, under the names of the prior's settings.
     """
     from pipeline.learning import restoration
 
@@ -72,10 +74,14 @@ def restore(
             "or insist on the other with noisy=False or --noise-free"
         )
     name = case.variable("restored")
+    attributes = ATTRIBUTES[name] | {"redshift": redshift, "observation": seen_by.name}
+    if hydrogen := model.infer(cube):
+        for setting, estimate in hydrogen.estimates().items():
+            attributes |= {setting: estimate["value"], f"{setting}_error": estimate["error"]}
     return xr.DataArray(
-        restoration.restore(model, cube, config.training.restoring_device),
+        restoration.restore(model, cube, config.training.restoring_device, hydrogen),
         given.coords if cell_size else model.telescope.grid(cube.shape).coordinates(),
         DIMENSIONS,
         name,
-        ATTRIBUTES[name] | {"redshift": redshift, "observation": seen_by.name},
+        attributes,
     )

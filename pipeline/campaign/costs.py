@@ -7,6 +7,7 @@ from pipeline.campaign.graph import Graph, asked_for, by_group, goals_among
 from pipeline.campaign.request import request_of
 from pipeline.cluster.sizing import Needs
 from pipeline.config import Config
+from pipeline.config.loading import with_overrides
 from pipeline.store.manifest import Manifest
 from pipeline.store.paths import NOWHERE
 from pipeline.tasks.product import STAGES, Product
@@ -85,5 +86,7 @@ class Budget:
 
 def whole_budget(config: Config) -> Budget:
     """Of all that a configuration asks for, in a new directory."""
+    # A new directory has no imported suite to train on.
+    config = with_overrides(config, {"training.suite": None})
     products = asked_for(NOWHERE, request_of(NOWHERE, Manifest(), config, STAGES[-1]))
     return Budget(config, Graph(products).pending(goals_among(products), stored=set()))

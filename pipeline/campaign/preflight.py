@@ -25,6 +25,7 @@ from pipeline.store.paths import RunFolder
 from pipeline.store.records import DamageError
 from pipeline.tasks.product import STAGES, Product
 from pipeline.tasks.telescope import TelescopeTable
+from pipeline.tasks.training_boxes import TrainingBoxes
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ def plan_campaign(run: RunFolder, stored: Manifest, config: Config, until: str) 
         if problem := group.problem(rows[0].schema()):
             raise DamageError.at(group.name, problem)
     pending = graph.pending(goals_among(products), graph.stored())
+    for product in pending:
+        if reason := product.why_unmakeable():
+            raise WigglesError(reason)
     return Plan(pending, Budget(config, pending), notices)
 
 
@@ -120,17 +124,18 @@ def _check_observation(run: RunFolder, observation: Observation, until: str) -> 
         f"{telescope.hours * pointings:,g} h in all.",
     ]
     if until != "observe":
-        notices += _check_training(config)
+        notices += _check_training(run, observation)
     if not observation.is_first:
         notices.append(f"These settings are the observation {observation.name!r}.")
     return notices
 
 
-def _check_training(config: Config) -> list[str]:
-    training, boxes = config.training, config.realizations.train
-    if training.model == "positivity":
-        return [] if boxes else ["The training seed 1 is simulated all the same, for its mean T_b."]
-    if not boxes:
+def _check_training(run: RunFolder, observation: Observation) -> list[str]:
+    config = observation.config
+    training, boxes = config.training, len(TrainingBoxes.of(run, observation).train)
+    if not (config.realizations.train or training.suite):
+        if training.model == "positivity":
+            return ["The training seed 1 is simulated all the same, for its mean T_b."]
         raise WigglesError(
             "realizations.train is 0, so there is nothing to train on; try --until observe"
         )
@@ -138,10 +143,14 @@ def _check_training(config: Config) -> list[str]:
         from pipeline.learning.restorers import build_restorer
 
         build_restorer(training)
+    if training.loss:
+        from pipeline.learning.losses import users_loss
+
+        users_loss(training.loss)
     if training.device == "cuda" and config.cluster.kind == "local":
         from pipeline.learning.hardware import claim_device
 
         claim_device("cuda", training.processes - 1)
-    if late_samples(training) < boxes:
+    if training.model != "positivity" and late_samples(training) < boxes:
         return [f"training.steps = {training.steps} is too few to use all {boxes} training boxes."]
     return []

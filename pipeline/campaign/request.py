@@ -14,13 +14,16 @@ from pipeline.config.suites import Suite, suites_of
 from pipeline.config.training import RESTORERS
 from pipeline.errors import WigglesError
 from pipeline.instrument.planning import implied_settings
+from pipeline.learning.source import source_checksum
 from pipeline.store.manifest import Manifest
 from pipeline.store.paths import RunFolder
 from pipeline.tasks.hydrogen import true_boxes
 from pipeline.tasks.model import Model
 from pipeline.tasks.restoration import restored_boxes
+from pipeline.tasks.training_boxes import split_imported
 
 DEFAULT_OBSERVATION = "default"
+WIDTHS = "hydrogen.line_width_scale"
 
 Changes = dict[str, tuple[Any, Any]]
 """The old and the new value of each setting that differs."""
@@ -31,14 +34,28 @@ def request_of(run: RunFolder, stored: Manifest, config: Config, until: str) -> 
     suites = _suites(run, stored, config)
     if until == "simulate":
         return Manifest(suites)
+    trained_on = config.training.suite
+    if trained_on and not (trained_on in stored.suites and stored.suites[trained_on].imported):
+        raise WigglesError(
+            f"training.suite is {trained_on}, and the run has no imported suite of that name: make "
+            "it with `wiggles import`, and give that directory as --out"
+        )
     observation = _fit_in(run, stored, _unnamed(config))
     if until == "analyze" and config.realizations.test:
         analysis = {
             name: [seed for seed in suite.seeds if split_of(seed) != "train"]
             for name, suite in suites.items()
         }
+        if trained_on:
+            analysis.pop(trained_on, None)
+            if held_out := split_imported(stored.suite(trained_on))[1]:
+                analysis[trained_on] = list(held_out)
         observation = replace(observation, analyses=(analysis,))
     return Manifest(suites, {observation.name: observation})
+
+
+def observation_of(run: RunFolder, stored: Manifest, config: Config) -> Observation:
+    return request_of(run, stored, config, "observe").observation()
 
 
 def _suites(run: RunFolder, stored: Manifest, config: Config) -> dict[str, Suite]:
@@ -49,11 +66,18 @@ def _suites(run: RunFolder, stored: Manifest, config: Config) -> dict[str, Suite
         old = known.get(name.lower(), suite)
         if old.name != name or old.imported:
             raise WigglesError(f"the run already has another suite named {old.name}")
-        if changes := _changes(old.settings(), suite.settings()):
+        changes = _changes(old.settings(), suite.settings())
+        if changes.get(WIDTHS) == (None, 1):
+            raise WigglesError(
+                f"the run's {name} boxes have no line widths, as in release 0.1.0: to go on with "
+                f"them add --set {WIDTHS}=0, or use another directory for hydrogen with widths"
+            )
+        if changes:
             raise WigglesError(
                 f"the run's {name} boxes were made with other physics ({_describe(changes)}): "
                 "use another directory, or add the change as a suite"
             )
+        suites[name] = replace(suite, is_superseded=old.is_superseded)
     for name, suite in stored.suites.items():
         if suite.imported:
             suites[name] = replace(suite, seeds=tuple(true_boxes(run, suite).finished()))
@@ -61,12 +85,12 @@ def _suites(run: RunFolder, stored: Manifest, config: Config) -> dict[str, Suite
 
 
 def _unnamed(config: Config) -> Observation:
-    if config.training.model in RESTORERS:
-        return Observation("", config, implied=implied_settings(config))
-    from pipeline.learning.restorers import users_code
-
-    code = users_code(config.training)
-    return Observation("", config, implied=implied_settings(config) | {CODE: code}, code=code)
+    training, implied = config.training, implied_settings(config)
+    if training.model not in RESTORERS:
+        implied[CODE] = source_checksum("training.model", training.model)
+    if training.loss:
+        implied["training.loss_code"] = source_checksum("training.loss", training.loss)
+    return Observation("", config, implied=implied, code=implied.get(CODE))
 
 
 def _fit_in(run: RunFolder, stored: Manifest, new: Observation) -> Observation:

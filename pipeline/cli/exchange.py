@@ -146,4 +146,8 @@ def restore(
         restored = runs.restore(observed, directory, noisy, observation, mask=mask)
         restored.attrs["fits_header"] = observed.attrs.get("fits_header")
         save_cube(draft, restored, config)
+    for name, _range in config.prior:
+        if name in restored.attrs:
+            value, error = restored.attrs[name], restored.attrs[f"{name}_error"]
+            console.print(f"Inferred {name}: {value:.2f} ± {error:.2f}")
     console.print(f"Wrote {out}")

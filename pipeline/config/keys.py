@@ -43,4 +43,11 @@ def _identifying(table: str, section: Section) -> Iterator[tuple[str, Any]]:
         elif isinstance(value, Path):
             yield key, hashlib.sha256(value.read_bytes()).hexdigest()
         elif name in spelled_out or value != kind.model_fields[name].default:
-            yield key, value
+            yield key, _summary(value) if isinstance(value, tuple) else value
+
+
+def _summary(numbers: tuple[float, ...]) -> str:
+    """Of a range, or of a table."""
+    if len(numbers) > 2:
+        return digest({"table": numbers})
+    return " to ".join(str(number).removesuffix(".0") for number in numbers)

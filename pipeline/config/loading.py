@@ -9,6 +9,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from pipeline.config.hi_mass import tabulated
 from pipeline.config.root import Config, from_settings, split_key
 from pipeline.config.section import Section, flatten
 from pipeline.config.suites import suites_of
@@ -115,7 +116,8 @@ def _checked(tables: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         valid = [name for name in known if not name.startswith("suites.")]
         if scope:
             changeable = ("box.", "cosmology.", "halos.", "hydrogen.")
-            valid = [name for name in valid if name.startswith(changeable)] + ["wiggle_shift"]
+            valid = [name for name in valid if name.startswith(changeable)]
+            valid += ["wiggle_shift", "from_prior"]
         if value == {} and any(name.startswith(f"{key}." if key else "") for name in valid):
             continue
         if value == {} and key == "suites":
@@ -128,6 +130,8 @@ def _checked(tables: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             raise WigglesError(f"{scope}{key} is set twice")
         if key in known and value is not None and "Path" in str(known[key].annotation):
             value = _existing_file(scope + key, value, folder)
+        if key == "hydrogen.hi_mass" and value is not None:
+            value = tabulated(scope + key, value)
         settings[scope + key] = value
     return settings
 

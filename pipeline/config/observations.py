@@ -36,6 +36,8 @@ class Observation:
             realizations=config.realizations,
         )
         del settings["training.device"], settings["realizations.test"]
+        if config.training.prior == "wide":
+            settings |= canonical(prior=config.prior)
         return settings | self.implied
 
 

@@ -1,9 +1,9 @@
 """The settings that decide a true cube."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from pipeline.config.section import Choice, Section
 
@@ -86,13 +86,30 @@ class Hydrogen(Section):
     """Halo mass in Msun/h of the exponential cut-off in M_HI(M)."""
     m_hard: float | None = Field(None, ge=1e8, le=1e12)
     """Mass in Msun/h of the lightest halo that is sampled."""
+    hi_mass: tuple[NonNegativeFloat, ...] | None = None
+    """Your own M_HI(M) in Msun/h, as `package.module:function`, in place of the first three."""
+    line_width_scale: float | None = Field(None, ge=0, le=5)
+    """Multiplies every halo's line width: if unset, 1 for `physical` and 0 for `paper`."""
     scatter: float = Field(0.0, ge=0, le=1)
     """Log-normal scatter in dex of each halo's M_HI, about an unchanged mean."""
     diffuse_fraction: float = Field(0.0, ge=0, le=1)
     """Share of the HI that is taken from the halos and made to follow the matter."""
+    diffuse_exponent: float = Field(1.0, ge=0.1, le=3)
+    """That share follows this power of the matter's density."""
     velocity_dispersion: float = Field(0.0, ge=0, le=2000)
-    """Gaussian spread in km/s of the HI along the line of sight: fingers of God."""
+    """A further Gaussian spread in km/s of all the HI along the line of sight."""
     calibration_boxes: int = Field(4, ge=1, le=100)
     """Reserved no-wiggle boxes on which the recipe is calibrated."""
     cosmology: Cosmology | None = None
     """A cosmology for this step alone, with the keys of `cosmology` and Planck 2018 defaults."""
+
+    @property
+    def width_scale(self) -> float:
+        usual = 1.0 if self.recipe == "physical" else 0.0
+        return usual if self.line_width_scale is None else self.line_width_scale
+
+    @model_validator(mode="after")
+    def _check_one_law(self) -> Self:
+        if self.hi_mass and (self.alpha or self.m0 or self.m_min):
+            raise ValueError("hi_mass takes the place of alpha, m0 and m_min, so leave those unset")
+        return self

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError, model_validator
 from pipeline.config.cluster import Cluster
 from pipeline.config.instrument import Foreground, Noise
 from pipeline.config.physics import Box, Cosmology, Halos, Hydrogen
+from pipeline.config.prior import Prior
 from pipeline.config.section import Name, Section
 from pipeline.config.training import Training
 from pipeline.errors import WigglesError
@@ -46,6 +47,8 @@ class ExtraSuite(Section):
 
     wiggle_shift: float = Field(1.0, ge=0.8, le=1.2)
     """The α by which the wiggles are moved: P = P_nw(k)·O(k/α)."""
+    from_prior: bool = False
+    """Give each seed hydrogen of its own, drawn from `prior`. Its twin gets the same."""
     box: dict[str, Any] = Field({})
     """Changes to `box.steps`, `box.mesh_factor`, `box.fixed_amplitude` or `box.paired`."""
     cosmology: dict[str, Any] = Field({})
@@ -80,6 +83,7 @@ class Config(Section):
     realizations: Realizations = Realizations()
     halos: Halos = Halos()
     hydrogen: Hydrogen = Hydrogen()
+    prior: Prior = Prior()
     foreground: Foreground = Foreground()
     noise: Noise = Noise()
     training: Training = Training()
@@ -106,10 +110,18 @@ class Config(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_matter_is_kept(self) -> Self:
+        if self.training.prior == "wide" and not self.storage.matter:
+            raise ValueError('training.prior = "wide" repaints the matter, so needs storage.matter')
+        return self
+
 
 def split_key(key: str) -> list[str]:
     """The tables and the name in a dotted key. A suite's name may have dots of its own."""
-    in_suite = r"(suites)\.(.+?)\.((?:box|cosmology|halos|hydrogen)(?:\..+)?|wiggle_shift)"
+    in_suite = (
+        r"(suites)\.(.+?)\.((?:box|cosmology|halos|hydrogen)(?:\..+)?|wiggle_shift|from_prior)"
+    )
     if match := re.fullmatch(in_suite, key, re.IGNORECASE):
         return [match[1], match[2], *match[3].split(".")]
     return key.split(".")
@@ -132,5 +144,6 @@ def from_settings(settings: Mapping[str, Any], scope: str = "") -> Config:
         reason = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if error["type"] == "string_pattern_mismatch":
             reason = "a name should be letters, digits and _ . = + -, at most 80 of them"
-        where = f"{key} = {error['input']!r}: " if key else ""
+        value = "" if isinstance(error["input"], dict) else f" = {error['input']!r}"
+        where = f"{key}{value}: " if key else ""
         raise WigglesError(f"{scope}{where}{reason}") from None

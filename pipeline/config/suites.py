@@ -33,23 +33,32 @@ class Suite:
     twin: str | None = None
     """For a suite with wiggles, the one that differs only by their absence."""
     imported: Imported | None = None
+    from_prior: bool = False
+    """Whether each seed has hydrogen of its own."""
+    is_superseded: bool = False
+    """Whether these settings now give other cubes than the ones that are stored."""
 
     def settings(self) -> dict[str, Any]:
         """Just what a cube of this suite depends on."""
         shift = {} if self.wiggle_shift is None else {"wiggle_shift": self.wiggle_shift}
-        return physics_settings(self.config) | shift
+        drawn = {"from_prior": True} | canonical(prior=self.config.prior) if self.from_prior else {}
+        return physics_settings(self.config) | shift | drawn
 
     def matter_settings(self) -> dict[str, Any]:
         """Just what its particles and halos depend on."""
         if self.imported:
             return {"imported": self.imported.digest}
-        return {key: x for key, x in self.settings().items() if not key.startswith("hydrogen.")}
+        gas = ("hydrogen.", "prior.", "from_prior")
+        return {key: x for key, x in self.settings().items() if not key.startswith(gas)}
 
 
 def physics_settings(config: Config) -> dict[str, Any]:
     """What twins, and so their calibration, have in common."""
+    # Format 1 had no line widths, so a key that does not mention them stands for none.
+    widths = {"line_width_scale": config.hydrogen.width_scale or None}
+    hydrogen = config.hydrogen.model_copy(update=widths)
     return canonical(
-        box=config.box, cosmology=config.cosmology, halos=config.halos, hydrogen=config.hydrogen
+        box=config.box, cosmology=config.cosmology, halos=config.halos, hydrogen=hydrogen
     )
 
 
@@ -67,15 +76,17 @@ def suites_of(config: Config) -> dict[str, Suite]:
             raise WigglesError(f"suites.{name}: that name is reserved")
         changed = _changed(config, name)
         twin = NOWIGGLE
-        if physics_settings(changed) != physics_settings(config):
+        drawn = extra.from_prior
+        if drawn or physics_settings(changed) != physics_settings(config):
             twin = f"{name}_{NOWIGGLE}"
-            suites[twin] = Suite(twin, changed, test_seeds)
-        suites[name] = Suite(name, changed, test_seeds, extra.wiggle_shift, twin)
+            suites[twin] = Suite(twin, changed, test_seeds, from_prior=drawn)
+        suites[name] = Suite(name, changed, test_seeds, extra.wiggle_shift, twin, from_prior=drawn)
     return suites
 
 
 def _changed(config: Config, name: str) -> Config:
-    changes = config.suites[name].model_dump(exclude={"wiggle_shift"}, exclude_defaults=True)
+    own = {"wiggle_shift", "from_prior"}
+    changes = config.suites[name].model_dump(exclude=own, exclude_defaults=True)
     base = config.model_dump(exclude={"suites"}, exclude_none=True, exclude_unset=True)
     changed = from_settings(dict([*flatten(base), *flatten(changes)]), scope=f"suites.{name}.")
     for key in ("particles", "size", "redshift"):

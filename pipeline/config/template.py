@@ -100,6 +100,8 @@ def _allowed(field: FieldInfo) -> str:
 def _toml(value: Any) -> str:
     if isinstance(value, float) and value >= 1e6:
         return f"{value:g}".replace("e+0", "e").replace("e+", "e")
+    if isinstance(value, tuple):
+        return str(list(value))
     return "{}" if value == {} else tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
 
 

@@ -2,9 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from pipeline.config.section import Choice, Section
+from pipeline.config.section import Choice, Name, Section
+from pipeline.config.users_code import is_import_name
 
 RESTORERS = ("unrolled", "unet", "positivity")
 # The width and learning rate that did best on validation boxes, at equal time.
@@ -16,6 +17,12 @@ class Training(Section):
 
     model: str = "unrolled"
     """`unrolled`, `unet`, `positivity`, or your own `nn.Module` as `package.module:Class`."""
+    prior: Choice[Literal["fiducial", "wide"]] = "fiducial"
+    """`fiducial` trains on the run's own hydrogen, and `wide` on all that `[prior]` allows."""
+    loss: str | None = None
+    """Your own loss, as `package.module:function`."""
+    suite: Name | None = None
+    """An imported suite to train on, in place of the run's own boxes without wiggles."""
     steps: int = Field(1500, ge=1, le=10_000_000)
     """Optimiser steps for each of the two models, without and with noise."""
     rounds: int = Field(8, ge=1, le=100)
@@ -28,6 +35,8 @@ class Training(Section):
     """Samples a step in each process."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """Adam's peak rate: if unset, 0.02 for the unrolled model, and 0.003 for any other."""
+    mocks: int = Field(400, ge=16, le=4000, multiple_of=8)
+    """Mocks of up to 128³ cells from which a wide model learns to infer the hydrogen."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Of the initial weights, the samples and their noise."""
     processes: int = Field(1, ge=1, le=64)
@@ -57,7 +66,21 @@ class Training(Section):
     def _check_model(cls, name: str) -> str:
         if name.lower() in RESTORERS:
             return name.lower()
-        module, _, attribute = name.partition(":")
-        if not all(word.isidentifier() for word in (*module.split("."), attribute)):
+        if not is_import_name(name):
             raise ValueError(f"should be {', '.join(RESTORERS)} or package.module:Class")
         return name
+
+    @field_validator("loss")
+    @classmethod
+    def _check_loss(cls, name: str | None) -> str | None:
+        if name is not None and not is_import_name(name):
+            raise ValueError("should be package.module:function")
+        return name
+
+    @model_validator(mode="after")
+    def _check_boxes(self) -> Self:
+        if self.suite and self.prior == "wide":
+            raise ValueError(
+                'prior = "wide" repaints the run\'s own boxes, so it cannot train on a suite'
+            )
+        return self

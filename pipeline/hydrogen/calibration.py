@@ -81,11 +81,7 @@ def calibrate(
     bins = int(np.ceil(np.log10(join / hydrogen.m_hard) / BIN_DEX))
     edges = np.geomspace(hydrogen.m_hard, join, bins + 1)
 
-    mass, weight = _quadrature(edges[:-1], edges[1:])
-    abundance = weight * mass_function.density(mass)
-    expected = abundance.sum(-1)
-    hi_mass = (abundance * hydrogen(mass)).sum(-1) / np.maximum(expected, 1e-300)
-
+    expected, hi_mass = bin_contents(edges, hydrogen, mass_function)
     volume = grid.cell_size**3
     density = DENSITY_NODES[:, None]
     cell_mass = density * volume * mean_density(mass_function.cosmology)
@@ -100,6 +96,16 @@ def calibrate(
         cells = np.sum([census.cells for census in censuses], axis=0)
         rates = _normalised(rates, cells, expected * volume)
     return Calibration(edges, rates, hi_mass, rungs, rung_mass)
+
+
+def bin_contents(
+    edges: np.ndarray, hydrogen: HaloHydrogen, mass_function: MassFunction
+) -> tuple[np.ndarray, np.ndarray]:
+    """The number density of the halos in each bin of mass, and their mean M_HI."""
+    mass, weight = _quadrature(edges[:-1], edges[1:])
+    abundance = weight * mass_function.density(mass)
+    expected = abundance.sum(-1)
+    return expected, (abundance * hydrogen(mass)).sum(-1) / np.maximum(expected, 1e-300)
 
 
 def _normalised(rates: np.ndarray, cells: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -1,11 +1,14 @@
 """The HI mass of a halo, and the mean density, bias and temperature that follow from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy import constants
 
+from pipeline.config.hi_mass import HALO_MASSES
 from pipeline.config.physics import Cosmology, Hydrogen
 from pipeline.cosmology.background import expansion_rate
 from pipeline.cosmology.mass_function import MassFunction
@@ -23,11 +26,9 @@ HYDROGEN_MASS = 1.007825 * constants.atomic_mass  # kg
 
 @dataclass(frozen=True)
 class HaloHydrogen:
-    """M_HI(M) = M₀·(M/M_min)^α·exp(−(M_min/M)^0.35), for halos above M_hard."""
+    """M_HI(M), which is `law` for halos above M_hard."""
 
-    alpha: float
-    m0: float
-    m_min: float
+    law: Callable[[np.ndarray], np.ndarray]
     m_hard: float
 
     @classmethod
@@ -37,17 +38,16 @@ class HaloHydrogen:
         def tabulated(column: np.ndarray | tuple[float, ...]) -> float:
             return float(np.interp(redshift, range(len(column)), column))
 
-        return cls(
-            settings.alpha or tabulated(_ALPHA),
-            settings.m0 or 10 ** tabulated(np.log10(_M0)),
-            settings.m_min or 10 ** tabulated(np.log10(_M_MIN)),
-            settings.m_hard or 10 ** tabulated(np.log10(_M_HARD)),
-        )
+        m_hard = settings.m_hard or 10 ** tabulated(np.log10(_M_HARD))
+        if settings.hi_mass:
+            return cls(partial(_interpolated, settings.hi_mass), m_hard)
+        alpha = settings.alpha or tabulated(_ALPHA)
+        m0 = settings.m0 or 10 ** tabulated(np.log10(_M0))
+        m_min = settings.m_min or 10 ** tabulated(np.log10(_M_MIN))
+        return cls(partial(_cut_off_power_law, alpha, m0, m_min), m_hard)
 
     def __call__(self, mass: np.ndarray) -> np.ndarray:
-        ratio = np.maximum(mass, self.m_hard) / self.m_min
-        hosted = self.m0 * ratio**self.alpha * np.exp(-(ratio**-0.35))
-        return np.where(mass < self.m_hard, 0.0, hosted)
+        return np.where(mass < self.m_hard, 0.0, self.law(np.maximum(mass, self.m_hard)))
 
     def omega_and_bias(self, mass_function: MassFunction) -> tuple[float, float]:
         """The halo model's Ω_HI and linear bias."""
@@ -56,6 +56,15 @@ class HaloHydrogen:
         density = np.trapezoid(hosted, np.log(mass))
         bias = np.trapezoid(hosted * mass_function.bias(mass), np.log(mass)) / density
         return float(density / CRITICAL_DENSITY), float(bias)
+
+
+def _cut_off_power_law(alpha: float, m0: float, m_min: float, mass: np.ndarray) -> np.ndarray:
+    ratio = mass / m_min
+    return m0 * ratio**alpha * np.exp(-(ratio**-0.35))
+
+
+def _interpolated(table: tuple[float, ...], mass: np.ndarray) -> np.ndarray:
+    return np.interp(np.log(mass), np.log(HALO_MASSES), table)
 
 
 def temperature_per_omega(cosmology: Cosmology, a: float) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import xarray as xr
 
 from pipeline.mesh.grid import Grid
 from pipeline.mesh.painting import paint_tsc
@@ -36,3 +37,20 @@ def paint_matter(snapshot: Snapshot, grid: Grid, shift_per_velocity: float) -> M
 
     parallel_spans(normalise, grid.cells)
     return MatterFields(grid, density, apparent, velocity)
+
+
+def cut_out(
+    matter: MatterFields, halos: xr.Dataset, region: tuple[slice, ...]
+) -> tuple[MatterFields, xr.Dataset]:
+    """The cells of a region, and the halos in them."""
+    cubes = [one[region] for one in (matter.density, matter.apparent_density, matter.velocity)]
+    grid = Grid(cubes[0].shape, matter.grid.cell_size)
+    return MatterFields(grid, *cubes), halos_in(halos, region, grid)
+
+
+def halos_in(halos: xr.Dataset, region: tuple[slice, ...], grid: Grid) -> xr.Dataset:
+    """With positions from the corner of the region, whose cells are those of `grid`."""
+    corner = grid.cell_size * np.array([axis.start for axis in region], np.float32)
+    position = halos.position.values - corner
+    inside = ((position >= 0) & (position < grid.size)).all(axis=1)
+    return halos.isel(halo=inside).assign(position=(halos.position.dims, position[inside]))

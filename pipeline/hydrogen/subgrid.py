@@ -1,8 +1,11 @@
 """Poisson sampling of the halos that are too light to resolve, cell by cell."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import xarray as xr
 
+from pipeline.hydrogen.lines import cell_shares
 from pipeline.numerics.jit import inline, kernel
 from pipeline.numerics.streams import bits, mean_one_lognormal, stream_key, uniform
 from pipeline.numerics.threads import parallel_spans, thread_count
@@ -15,35 +18,52 @@ _NODES_PER_E_FOLD = (_NODES - 1) / np.log(_HIGHEST / _LOWEST)
 _LARGEST_MEAN = 256.0
 
 
-def sample_halos(
-    cells: xr.Dataset, rates: np.ndarray, hi_mass: np.ndarray, scatter: float, seed: int
-) -> xr.Dataset:
-    """Fill (x, y, z) `cells`, which may be chunked in any way, with halos.
+@dataclass(frozen=True, eq=False)
+class HaloBins:
+    """The sub-grid halos, by bin of mass."""
 
-    `cells` holds `density` (1 + δ), `shift` (into redshift space, in cells) and any `probe`.
+    rates: np.ndarray
+    """Mean halos in a cell, by density node and bin."""
+    hi_mass: np.ndarray
+    """The mean of a halo, in Msun/h."""
+    scatter: float
+    """Of the HI mass, in dex."""
+    widths: np.ndarray
+    """Of the lines, in cells."""
+    shift: float
+    """Into redshift space, in cells for each km/s."""
+
+
+def sample_halos(cells: xr.Dataset, bins: HaloBins, seed: int) -> xr.Dataset:
+    """Fill (x, y, z) `cells`, which may be chunked in any way or not at all, with halos.
+
+    `cells` holds `density` (1 + δ), `velocity` (along z, in km/s) and any `probe`.
     The result holds `hi_mass` in each cell and, for each mass bin, the `count` of halos and the
     sum of `probe` over them. A cell's draws depend only on the seed and its position, and rise
     with its mean, so twins stay alike.
     """
     shape = cells.sizes["x"], cells.sizes["y"]
     column = xr.DataArray(np.arange(np.prod(shape)).reshape(shape), dims=("x", "y"))
+    rates, hi_mass = bins.rates, bins.hi_mass
     empty = np.exp(-np.minimum(rates, _LARGEST_MEAN))
     occupied_bins = ((rates > 0) * np.arange(1, rates.shape[1] + 1)).max(axis=1, initial=0)
-    tables = rates, empty, occupied_bins, hi_mass, scatter, stream_key(seed, "subgrid")
+    lines = (hi_mass, bins.scatter, *cell_shares(bins.widths))
+    tables = rates, empty, occupied_bins, *lines, stream_key(seed, "subgrid")
 
     def sample_chunk(*chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         density, shift, probe, columns = (np.array(part, order="C") for part in chunk)
+        shift *= bins.shift
         mass = np.zeros(density.shape, np.float32)
         counts, probed = np.zeros((2, *columns.shape, len(hi_mass)), np.float32)
         _sample(density, shift, probe, columns, *tables, mass, counts, probed)
         return mass, counts, probed
 
     # Halos move along z, so whole lines of sight are sampled together.
-    cells = cells.chunk(z=-1)
+    cells = cells.chunk(z=-1) if cells.chunks else cells
     mass, counts, probed = xr.apply_ufunc(
         sample_chunk,
         cells.density,
-        cells["shift"],
+        cells.velocity,
         cells.probe,
         column,
         input_core_dims=[["z"], ["z"], ["z"], []],
@@ -100,6 +120,16 @@ def _poisson(key: np.uint64, counter: int, mean: float, empty: float) -> int:
     return count
 
 
+@inline
+def _add_line(column: np.ndarray, first: int, amount: float, shares: np.ndarray) -> None:
+    if 0 <= first <= len(column) - len(shares):
+        for cell in range(len(shares)):
+            column[np.uintp(first + cell)] += amount * shares[cell]
+    else:
+        for cell in range(len(shares)):
+            column[(first + cell) % len(column)] += amount * shares[cell]
+
+
 @kernel
 def _sample(
     density: np.ndarray,
@@ -111,12 +141,14 @@ def _sample(
     occupied_bins: np.ndarray,
     hi_mass: np.ndarray,
     scatter: float,
+    reach: np.ndarray,
+    shares: np.ndarray,
     key: np.uint64,
     mass: np.ndarray,
     counts: np.ndarray,
     probed: np.ndarray,
 ) -> None:
-    depth, bins = density.shape[2], len(hi_mass)
+    depth, bins, places = density.shape[2], len(hi_mass), shares.shape[1]
     # Listing a column's non-empty bins first keeps unpredictable branches out of the longest loop.
     hits = np.empty((depth * bins + 1, 2), np.int32)
     nodes, keys = np.empty(depth, np.int64), np.empty(depth, np.uint64)
@@ -137,8 +169,10 @@ def _sample(
             halo_key = bits(keys[z], bins + mass_bin)
             for halo in range(count):
                 # Each halo sits anywhere in its cell, which keeps the shot noise isotropic.
-                target = z + int(np.floor(uniform(halo_key, 2 * halo) + shift[i, j, z]))
-                if not 0 <= target < depth:
-                    target %= depth
+                centre = uniform(halo_key, 2 * halo) + shift[i, j, z]
+                moved = np.floor(centre)
+                place = min(int((centre - moved) * places), places - 1)
                 factor = mean_one_lognormal(halo_key, 2 * halo + 1, scatter) if scatter else 1.0
-                mass[i, j, target] += factor * hi_mass[mass_bin]
+                line = shares[mass_bin, place, : 2 * reach[mass_bin] + 1]
+                first = z + int(moved) - reach[mass_bin]
+                _add_line(mass[i, j], first, factor * hi_mass[mass_bin], line)

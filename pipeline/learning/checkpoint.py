@@ -12,12 +12,15 @@ import torch
 from torch import nn
 
 from pipeline.config.cases import Case
+from pipeline.config.prior import Prior
 from pipeline.config.training import Training
 from pipeline.errors import WigglesError
 from pipeline.instrument.telescope import Telescope
-from pipeline.learning.restorers import build_restorer, users_code
+from pipeline.learning.inference import Inferred, Regression
+from pipeline.learning.restorers import build_restorer
+from pipeline.learning.source import source_checksum
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
@@ -33,16 +36,27 @@ class Checkpoint:
     history: list[dict[str, Any]] = field(default_factory=list)
     code: str | None = None
     """The checksum of the source of a user's own network."""
+    prior: Prior | None = None
+    """With the next, what a finished wide model needs to infer the hydrogen."""
+    regression: Regression | None = None
+
+    def infer(self, observed: np.ndarray) -> Inferred | None:
+        """The hydrogen of a masked cube in mK, if the model adapts to it."""
+        if self.prior and self.regression:
+            return self.regression.infer(self.prior, self.telescope, observed)
+        return None
 
     def checksum(self) -> str:
         """Of what the model computes, and not of how long it took to train."""
         content = hashlib.sha256(repr(self.mean_tb).encode())
         for tensor in self.weights.values():
             content.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
+        if self.regression:
+            content.update(self.regression.weights.tobytes())
         return content.hexdigest()
 
     def restorer(self) -> nn.Module:
-        if self.code and self.code != users_code(self.settings):
+        if self.code and self.code != source_checksum("training.model", self.settings.model):
             raise WigglesError(
                 f"{self.settings.model} has changed since it was trained: put its code back, or "
                 "repeat `wiggles run` and use the observation that this trains"
@@ -60,10 +74,12 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         saved = vars(self) | {"format": FORMAT, "settings": self.settings.model_dump()}
         saved["noisy"] = saved.pop("case") is Case.NOISY
-        saved["survey"] = {
-            name: torch.tensor(value) if isinstance(value, np.ndarray) else value
-            for name, value in vars(saved.pop("telescope")).items()
-        }
+        saved["survey"] = _with_tensors(saved.pop("telescope"))
+        if self.prior and self.regression:
+            saved |= {
+                "prior": self.prior.model_dump(),
+                "regression": _with_tensors(self.regression),
+            }
         # Through a Python file, so that a full disk is an OSError.
         with path.open("wb") as file:
             torch.save(saved, file)
@@ -80,9 +96,24 @@ class Checkpoint:
             raise WigglesError(f"{path} is damaged") from None
         if (version := saved.pop("format")) > FORMAT:
             raise WigglesError(f"{path} is in format {version}, from a later wiggles")
-        telescope: dict[str, Any] = {
-            name: value.numpy() if isinstance(value, torch.Tensor) else value
-            for name, value in saved.pop("survey").items()
-        }
+        telescope = Telescope(**_with_arrays(saved.pop("survey")))
+        if saved.get("regression"):
+            saved["prior"] = Prior(**saved["prior"])
+            saved["regression"] = Regression(**_with_arrays(saved["regression"]))
         settings, case = Training(**saved.pop("settings")), Case.of(saved.pop("noisy"))
-        return cls(settings, Telescope(**telescope), case, **saved)
+        return cls(settings, telescope, case, **saved)
+
+
+def _with_tensors(table: object) -> dict[str, Any]:
+    """The fields of a dataclass of arrays and numbers."""
+    return {
+        name: torch.tensor(value) if isinstance(value, np.ndarray) else value
+        for name, value in vars(table).items()
+    }
+
+
+def _with_arrays(saved: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value.numpy() if isinstance(value, torch.Tensor) else value
+        for name, value in saved.items()
+    }

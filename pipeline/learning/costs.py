@@ -10,6 +10,7 @@ from pipeline.config.training import Training
 
 # A U-Net restores a large box in tiles, which overlap by more than its receptive field.
 UNET_TILE, UNET_MARGIN, UNET_STRIDE = 128, 24, 4
+REPAINTING_SECONDS = 3e-7  # For each cell of a sample.
 
 
 class Demand(NamedTuple):
@@ -21,8 +22,12 @@ def training_step(settings: Training, box_side: int) -> Demand:
     """Of one process. Models other than the U-Net are all taken to cost what the default does."""
     cells = settings.batch * min(settings.crop, box_side) ** 3
     if settings.model == "unet":
-        return Demand(1.5e-7 * settings.channels * cells, 150 * settings.channels * cells)
-    return Demand(5.4e-8 * settings.rounds * cells, 100 * settings.rounds * cells)
+        seconds, memory = 1.5e-7 * settings.channels, 150 * settings.channels
+    else:
+        seconds, memory = 5.4e-8 * settings.rounds, 100 * settings.rounds
+    if settings.prior == "wide":
+        seconds += REPAINTING_SECONDS
+    return Demand(seconds * cells, memory * cells)
 
 
 def restoration(settings: Training, box_side: int) -> Demand:

@@ -8,6 +8,7 @@ from pipeline.config.cases import Case
 from pipeline.errors import WigglesError
 from pipeline.learning.checkpoint import Checkpoint
 from pipeline.learning.hardware import claim_device
+from pipeline.learning.inference import Inferred
 from pipeline.learning.modes import Modes
 from pipeline.mesh import fft
 
@@ -19,21 +20,29 @@ CLIFF_FOOT, CLIFF_TOP = 1e-11, 1e-5
 
 
 @torch.no_grad()
-def restore(checkpoint: Checkpoint, observed: np.ndarray, device: str = "auto") -> np.ndarray:
+def restore(
+    checkpoint: Checkpoint,
+    observed: np.ndarray,
+    device: str = "auto",
+    hydrogen: Inferred | None = None,
+) -> np.ndarray:
     """ΔT_b with every mode, from a masked cube. Both are in mK.
+
+    A wide model needs the `hydrogen` that it has inferred from the cube.
 
     This is in float32 whatever the training used, so that it is the same on any hardware.
     """
     place = claim_device(device)
     modes = Modes.of(checkpoint.telescope, observed.shape, place)
-    cube = torch.from_numpy(np.divide(observed, checkpoint.mean_tb, dtype=np.float32))
-    cube = cube[None].to(place)
-    estimate = checkpoint.restorer().to(place).eval()(cube, modes).float()
+    mean_tb = checkpoint.mean_tb * (hydrogen.omega_factor if hydrogen else 1)
+    cube = torch.from_numpy(np.divide(observed, mean_tb, dtype=np.float32))[None].to(place)
+    points = [cube.new_tensor(hydrogen.point)[None]] if hydrogen else []
+    estimate = checkpoint.restorer().to(place).eval()(cube, modes, *points).float()
     if checkpoint.case is Case.NOISE_FREE:
         hidden = ~modes.kept_real
         # Of the difference, which is a new tensor even if a user's module returns its input.
         estimate = modes.filtered(estimate - cube, lambda parts, y: parts * hidden[:, y]).add_(cube)
-    return estimate[0].sub_(estimate.mean()).mul_(checkpoint.mean_tb).cpu().numpy()
+    return estimate[0].sub_(estimate.mean()).mul_(mean_tb).cpu().numpy()
 
 
 def checked_cube(

@@ -10,34 +10,74 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from pipeline.config.cases import Case
+from pipeline.errors import WigglesError
 from pipeline.instrument.telescope import Telescope
+from pipeline.learning.schedule import FIRST_BOXES
 from pipeline.numerics.threads import thread_count, thread_pool
 
 # Crops come from blocks of whole Zarr chunks, so that one read serves several.
 CHUNK, BLOCK = 64, 128
 
+Region = tuple[slice, ...]
+
+
+class Sky(NamedTuple):
+    delta_tb: np.ndarray
+    """In mK, like the next."""
+    mean_tb: float
+    omega_factor: float = 1.0
+    """Ω_HI over that of the run's own hydrogen."""
+    point: np.ndarray = np.zeros(0)
+    """Of the prior, if its hydrogen was drawn from that."""
+
+
+Block = Callable[[Region, int], Sky]
+"""Gives a region of itself. Hydrogen that is painted afresh follows from the number, a seed."""
+
 
 class TrueBox(Protocol):
     @property
-    def mean_tb(self) -> float: ...
+    def mean_tb(self) -> float:
+        """With the run's own hydrogen, in mK."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
 
-    def delta_tb(self, region: tuple[slice, ...]) -> np.ndarray:
-        """In mK."""
+    def read(self, region: Region) -> Block: ...
+
+
+class Sample(NamedTuple):
+    pair: np.ndarray
+    """The truth, and the truth with any noise, as T_b/T̄_b − 1."""
+    mean_tb: float
+    """That T̄_b, in mK."""
+    point: np.ndarray
+
+
+def mean_of_first(boxes: Sequence[TrueBox]) -> float:
+    """The T̄_b in mK of the boxes that training starts on."""
+    if not (mean_tb := float(np.mean([box.mean_tb for box in boxes[:FIRST_BOXES]]))) > 0:
+        raise WigglesError("the training boxes hold no hydrogen")
+    return mean_tb
+
+
+def random_block(box: TrueBox, side: int, random: np.random.Generator) -> Block:
+    # Boxes to train on are cubes.
+    cells = box.shape[0]
+    corner = random.choice([*range(0, cells - side, CHUNK), cells - side], 3)
+    return box.read(_cube_at(corner, side))
 
 
 @dataclass
 class Sampler:
     boxes: Sequence[TrueBox]
-    boxes_in_use: Callable[[int], int]
-    """How many of them a sample of a given number may come from."""
+    boxes_in_use: Callable[[int], int] | None
+    """How many of them a sample of a given number may come from, if not all."""
     crop: int
     mean_tb: float
     telescope: Telescope
@@ -47,41 +87,45 @@ class Sampler:
     waited: float = 0.0
     """Seconds for which a consumer has waited."""
 
-    def draw(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
-        """Yield (truth, truth + noise) pairs as T_b/T̄_b − 1, prepared ahead on threads."""
-        ahead: deque[Future[list[np.ndarray]]] = deque()
+    def draw(self, numbers: Sequence[int]) -> Iterator[Sample]:
+        """They are prepared ahead on threads."""
+        ahead: deque[Future[list[Sample]]] = deque()
         with thread_pool() as pool:
             for block, group in groupby(numbers, lambda number: number // self.crops_per_block):
-                ahead.append(pool.submit(self._from_block, block, list(group)))
+                ahead.append(pool.submit(self.from_block, block, list(group)))
                 if len(ahead) > thread_count():
                     yield from self._wait(ahead.popleft())
             for future in ahead:
                 yield from self._wait(future)
 
-    def _wait(self, future: Future[list[np.ndarray]]) -> list[np.ndarray]:
+    def from_block(self, block: int, numbers: list[int]) -> list[Sample]:
+        first = block * self.crops_per_block
+        box = self.boxes[
+            block % (self.boxes_in_use(first) if self.boxes_in_use else len(self.boxes))
+        ]
+        side = min(box.shape[0], max(BLOCK, self.crop + CHUNK))
+        contents = random_block(box, side, np.random.default_rng([self.seed, 0, block]))
+        return [self._sample(contents, side, number) for number in numbers]
+
+    def _wait(self, future: Future[list[Sample]]) -> list[Sample]:
         start = time.perf_counter()
         samples = future.result()
         self.waited += time.perf_counter() - start
         return samples
 
-    def _from_block(self, block: int, numbers: list[int]) -> list[np.ndarray]:
-        box = self.boxes[block % self.boxes_in_use(block * self.crops_per_block)]
-        # Training boxes come from the N-body code, so they are cubes.
-        cells = box.shape[0]
-        side = min(cells, max(BLOCK, self.crop + CHUNK))
-        places = [*range(0, cells - side, CHUNK), cells - side]
-        corner = np.random.default_rng([self.seed, 0, block]).choice(places, 3)
-        values = box.delta_tb(tuple(slice(start, start + side) for start in corner))
-        return [self._sample(values, box.mean_tb, number) for number in numbers]
-
-    def _sample(self, values: np.ndarray, box_mean: float, number: int) -> np.ndarray:
+    def _sample(self, block: Block, side: int, number: int) -> Sample:
         random = np.random.default_rng([self.seed, 1, number])
-        corner = random.integers(len(values) - self.crop + 1, size=3)
-        crop = values[tuple(slice(start, start + self.crop) for start in corner)]
+        corner = random.integers(side - self.crop + 1, size=3)
         # The line of sight is special, so only x and y may trade places.
-        crop = np.flip(crop, tuple(np.flatnonzero(random.integers(2, size=3))))
-        crop = crop.transpose(*random.permutation(2), 2)
-        pair = np.stack([crop, crop]) + np.float32(box_mean - self.mean_tb)
+        flips, axes = np.flatnonzero(random.integers(2, size=3)), (*random.permutation(2), 2)
+        sky = block(_cube_at(corner, self.crop), int(random.integers(2**62)))
+        crop = np.flip(sky.delta_tb, tuple(flips)).transpose(axes)
+        mean_tb = self.mean_tb * sky.omega_factor
+        pair = np.stack([crop, crop]) + np.float32(sky.mean_tb - mean_tb)
         if self.case is Case.NOISY:
             pair[1] += self.telescope.noise(crop.shape, number, f"training {self.seed}")
-        return pair / np.float32(self.mean_tb)
+        return Sample(pair / np.float32(mean_tb), mean_tb, sky.point.astype(np.float32))
+
+
+def _cube_at(corner: np.ndarray, side: int) -> Region:
+    return tuple(slice(start, start + side) for start in corner)

@@ -21,55 +21,40 @@ from pipeline.learning.hardware import (
     mixed_precision,
     refuse_unusable_gpu,
 )
-from pipeline.learning.modes import Modes, real_modes
+from pipeline.learning.losses import Loss, build_loss
+from pipeline.learning.modes import Modes
 from pipeline.learning.restorers import build_restorer
-from pipeline.learning.samples import Sampler, TrueBox
-from pipeline.learning.schedule import FIRST_BOXES, boxes_in_use, crops_per_read, learning_rate
+from pipeline.learning.samples import Sample, Sampler, TrueBox, mean_of_first
+from pipeline.learning.schedule import boxes_in_use, crops_per_read, learning_rate
 
-# In Nyquist wavenumbers.
-LOSS_SHELLS = (0.1, 0.2, 0.32, 0.5, 0.77, 1.0)
 VALIDATION_SAMPLES = 16
 
 
 def begin(
     settings: Training, telescope: Telescope, case: Case, boxes: Sequence[TrueBox]
 ) -> Checkpoint:
-    mean_tb = float(np.mean([box.mean_tb for box in boxes[:FIRST_BOXES]]))
-    if not mean_tb > 0:
-        raise WigglesError("the training boxes hold no hydrogen")
     with torch.random.fork_rng(devices=[]):
         torch.random.default_generator.manual_seed(settings.seed)
         weights = build_restorer(settings).state_dict()
-    return Checkpoint(settings.completed(), telescope, case, mean_tb, weights)
+    return Checkpoint(settings.completed(), telescope, case, mean_of_first(boxes), weights)
 
 
 class _Objective(nn.Module):
-    """The mean over shells of the log of the squared error.
+    """The loss of a batch of samples."""
 
-    Every shell then counts alike, though the BAO's hold a thousandth of the modes.
-    """
-
-    def __init__(self, restorer: nn.Module, modes: Modes, case: Case) -> None:
+    def __init__(self, restorer: nn.Module, loss: Loss, modes: Modes) -> None:
         super().__init__()
-        self.restorer, self.modes = restorer, modes
-        k = torch.hypot(modes.k_perp[..., None], modes.k_par)
-        shell = torch.bucketize(k, k.new_tensor(LOSS_SHELLS))
-        # Without noise the observed modes are put back as they were.
-        members = nn.functional.one_hot(shell) * (~modes.kept | (case is Case.NOISY))[..., None]
-        # A crop's mean is the one mode that restoration drops. Its error is mostly the optimiser's
-        # jitter in the biases, which a model would learn to hide by damping all the longest waves.
-        members[0, 0, 0] = 0
-        members = members.flatten(0, 2).float()
-        self.averages = (members / members.sum(0))[:, members.sum(0) > 0]
+        self.restorer, self.loss, self.modes = restorer, loss, modes
 
-    def forward(self, pairs: Tensor) -> Tensor:
+    def forward(self, samples: list[Sample]) -> Tensor:
+        modes, device = self.modes, self.modes.kept.device
+        pairs = torch.from_numpy(np.stack([one.pair for one in samples])).to(device)
+        points = torch.from_numpy(np.stack([one.point for one in samples])).to(device)
         truth, noisy = pairs.unbind(1)
-        observed = self.modes.filtered(noisy, lambda parts, y: parts * self.modes.kept_real[:, y])
-        with mixed_precision(observed.device):
-            restored = self.restorer(observed, self.modes)
-        squares = real_modes(restored - truth) ** 2
-        power = (squares[..., ::2] + squares[..., 1::2]) / truth[0].numel()
-        return (power.flatten(1) @ self.averages + 1e-8).log().mean()
+        observed = modes.filtered(noisy, lambda parts, y: parts * modes.kept_real[:, y])
+        with mixed_precision(device):
+            restored = self.restorer(observed, modes, *([points] if points.numel() else []))
+        return self.loss(restored.float(), truth, modes)
 
 
 def training_sampler(start: Checkpoint, boxes: Sequence[TrueBox], crop: int) -> Sampler:
@@ -99,11 +84,12 @@ def train(
     refuse_unusable_gpu(settings.device)
     device = claim_device(settings.device, rank)
     restorer = start.restorer().to(device)
-    if not list(restorer.parameters()):
+    if not any(weights.numel() for weights in restorer.parameters()):
         return replace(start, step=stop)
     # A multiple of 4 like the setting itself, for models that halve their grid twice.
     crop = min(settings.crop, min(boxes[0].shape) // 4 * 4)
-    objective = _Objective(restorer, Modes.of(start.telescope, (crop,) * 3, device), start.case)
+    modes = Modes.of(start.telescope, (crop,) * 3, device)
+    objective = _Objective(restorer, build_loss(settings, modes, start.case), modes)
     shared: nn.Module = objective
     if settings.processes > 1:
         shared = nn.parallel.DistributedDataParallel(objective)
@@ -116,8 +102,7 @@ def train(
     samples = sampler.draw(range(start.step * per_step + rank, stop * per_step, settings.processes))
     total = torch.zeros((), device=device)
     for step in range(start.step, stop):
-        pairs = torch.from_numpy(np.stack(list(islice(samples, settings.batch)))).to(device)
-        loss = shared(pairs)
+        loss = shared(list(islice(samples, settings.batch)))
         optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(restorer.parameters(), 1.0)
@@ -138,9 +123,7 @@ def train(
     if validation:
         # Every box gets a turn, if there are samples enough.
         each = max(1, VALIDATION_SAMPLES // max(2, len(validation)))
-        held_out = replace(
-            sampler, boxes=validation, boxes_in_use=lambda _: len(validation), crops_per_block=each
-        )
+        held_out = replace(sampler, boxes=validation, boxes_in_use=None, crops_per_block=each)
         record["validation_loss"] = _validate(objective, held_out)
     weights = {name: tensor.cpu() for name, tensor in restorer.state_dict().items()}
     state = optimiser.state_dict() if stop < settings.steps else None
@@ -152,6 +135,5 @@ def train(
 @torch.no_grad()
 def _validate(objective: _Objective, sampler: Sampler) -> float:
     objective.eval()
-    device = objective.averages.device
-    pairs = map(torch.from_numpy, sampler.draw(range(VALIDATION_SAMPLES)))
-    return float(np.mean([objective(pair[None].to(device)).item() for pair in pairs]))
+    samples = sampler.draw(range(VALIDATION_SAMPLES))
+    return float(np.mean([objective([sample]).item() for sample in samples]))

@@ -83,6 +83,8 @@ def _by_section(settings: Mapping[str, Any]) -> dict[str, list[str]]:
     sections: dict[str, list[str]] = {}
     for key, value in settings.items():
         section, _, name = key.partition(".")
+        if name.endswith("hi_mass"):
+            value = "your own function"
         if name:
             sections.setdefault(section, []).append(f"{name}\N{NBSP}=\N{NBSP}{value}")
     return sections

@@ -60,9 +60,13 @@ def from_format_1(run: RunFolder, old: Saved) -> dict[str, Any]:
 
 
 def _config(old: Saved) -> dict[str, Any]:
-    """The diameter's old default must not pass for a choice when the array is later changed."""
+    # That format's hydrogen had no line widths.
+    widths = {"hydrogen.line_width_scale": 0} if old["hydrogen.recipe"] == "physical" else {}
+    # The diameter's old default must not pass for a choice when the array is later changed.
     is_ska = old["noise.array"] != "meerkat" and "noise.dish_table" not in old
-    return {key: x for key, x in old.items() if not (is_ska and (key, x) == (DIAMETER, 15))}
+    return {
+        key: x for key, x in old.items() if not (is_ska and (key, x) == (DIAMETER, 15))
+    } | widths
 
 
 def _observation(old: Saved, is_first: bool) -> dict[str, Any]:
@@ -73,6 +77,7 @@ def _observation(old: Saved, is_first: bool) -> dict[str, Any]:
 def _suite(run: RunFolder, old: Saved) -> dict[str, Any]:
     suite = {key: old[key] for key in ("name", "wiggle_shift", "twin")}
     suite["config"] = _config(old["config"])
+    suite["is_superseded"] = old["config"]["hydrogen.velocity_dispersion"] > 0
     if "imported" not in old:
         return suite | {"seeds": [], "imported": None}
     imported = {key: old["imported"][key] for key in ("digest", "sources")}

@@ -10,6 +10,7 @@ from pipeline.config.root import seeds_of
 from pipeline.config.suites import physics_settings
 from pipeline.cosmology.mass_function import MassFunction
 from pipeline.hydrogen.calibration import Calibration, Census, calibrate
+from pipeline.hydrogen.prior import Variations
 from pipeline.mesh.grid import Grid
 from pipeline.tasks.census import CensusTable
 from pipeline.tasks.power import PowerTable
@@ -41,6 +42,9 @@ class CalibrationTable(TableProduct[Calibration]):
         return calibrate(
             censuses, grid, config.hydrogen, self.mass_function(), config.halos.min_particles
         )
+
+    def variations(self) -> Variations:
+        return Variations(self.config, self.load(), self.mass_function())
 
     def mass_function(self) -> MassFunction:
         spectra = self._power.load_or_compute()

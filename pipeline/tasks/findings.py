@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.analysis.validation import hydrogen, instrument, linear, publication
+from pipeline.analysis.validation import hydrogen, illustris, instrument, linear, publication
 from pipeline.analysis.validation.check import Finding
 from pipeline.config import Config
 from pipeline.config.observations import Observation
@@ -18,7 +18,7 @@ from pipeline.tasks.telescope import TelescopeTable
 
 # Checks that read more than a box's diagnostics take a sample, so that large runs stay quick.
 SAMPLE_BOXES, SAMPLE_CELLS = 8, 128
-LARGEST_NOISE_CUBE = 512
+LARGE_BOX, LARGEST_NOISE_CUBE = 256, 512
 
 
 def examine(
@@ -45,6 +45,10 @@ def _sky(run: RunFolder, boxes: list[HydrogenBox], config: Config) -> Iterator[F
         diagnostics = [box.place.record().facts["diagnostics"] for box in boxes]
         mass_function = CalibrationTable(run, config).mass_function()
         yield from hydrogen.check_hydrogen(diagnostics, config, mass_function)
+    # The hydrogen of format 1 was not made to match, and its runs validate as they did.
+    if illustris.is_comparable(config) and boxes[0].place.record().release:
+        sample = boxes[: SAMPLE_BOXES if config.box.particles <= LARGE_BOX else SAMPLE_BOXES // 2]
+        yield from illustris.check_power((box.delta_tb() / box.mean_tb for box in sample), config)
     if publication.has_its_halos(config):
         masses = [box.halos().mass for box in boxes[:SAMPLE_BOXES]]
         yield publication.check_lightest_halo(np.concatenate(masses))

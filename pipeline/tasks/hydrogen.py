@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
+from pipeline.config import Config
 from pipeline.config.observations import Observation
 from pipeline.config.root import split_of
 from pipeline.config.suites import Suite
@@ -15,6 +16,7 @@ from pipeline.errors import WigglesError
 from pipeline.hydrogen.brightness import brightness_temperature
 from pipeline.hydrogen.calibration import Calibration
 from pipeline.hydrogen.matter import MatterFields
+from pipeline.hydrogen.prior import draw_point
 from pipeline.mesh.grid import Grid
 from pipeline.store.boxes import BoxGroup
 from pipeline.store.manifest import Manifest
@@ -43,8 +45,6 @@ SPLIT_ORDER = ("validation", "train", "test")
 
 @dataclass(frozen=True, eq=False)
 class HydrogenBox(BoxProduct):
-    """It also serves training as a box that is read by region."""
-
     kind, stage = "simulate", "simulate"
 
     @classmethod
@@ -77,12 +77,18 @@ class HydrogenBox(BoxProduct):
         return Schema(variables, grid.coordinates(), self.suite.settings())
 
     def why_unmakeable(self) -> str | None:
+        if self.suite.is_superseded:
+            return (
+                f"release 0.1.0 applied the velocity_dispersion of the {self.suite.name} boxes "
+                "wrongly, so none can be added or made again: give the suite a new name, or use "
+                "another directory"
+            )
         return import_advice(self.suite)
 
     def needs(self) -> list[Product]:
         if self.suite.imported:
             return []
-        matter = self._matter.needs() if self._simulates else [self._matter]
+        matter = self.matter.needs() if self._simulates else [self.matter]
         return [CalibrationTable(self.run, self.suite.config), *matter]
 
     @property
@@ -91,22 +97,28 @@ class HydrogenBox(BoxProduct):
         own = Cost(CELL_SECONDS * cells, CELL_BYTES * cells, 4.01 * cells + HALOS.disk(cells), 5)
         if not self._simulates:
             return own
-        matter = self._matter.cost
+        matter = self.matter.cost
         return replace(
             own, core_seconds=own.core_seconds + matter.core_seconds, memory=matter.memory
         )
 
     def check(self) -> None:
         if self._simulates:
-            self._matter.check()
+            self.matter.check()
 
     def make(self) -> None:
-        calibration = CalibrationTable(self.run, self.suite.config).load()
-        self.store(*self._matter.load_or_compute(), calibration)
+        config, table = self.suite.config, CalibrationTable(self.run, self.suite.config)
+        if self.suite.from_prior:
+            config, calibration = table.variations().at(draw_point(self.seed))
+        else:
+            calibration = table.load()
+        self.store(*self.matter.load_or_compute(), config, calibration)
 
-    def store(self, matter: MatterFields, halos: xr.Dataset, calibration: Calibration) -> None:
+    def store(
+        self, matter: MatterFields, halos: xr.Dataset, config: Config, calibration: Calibration
+    ) -> None:
         with timed("hydrogen"):
-            sky = brightness_temperature(matter, halos, self.suite.config, calibration, self.seed)
+            sky = brightness_temperature(matter, halos, config, calibration, self.seed)
         with timed("store"):
             values = {"delta_tb": sky.delta_tb, "mean_tb": sky.mean_tb} | HALOS.values(sky.halos)
             record = self.provenance(halos=halos.sizes["halo"], diagnostics=sky.diagnostics)
@@ -121,25 +133,21 @@ class HydrogenBox(BoxProduct):
             )
         return HALOS.read(self.place)
 
-    @cached_property
+    @property
     def mean_tb(self) -> float:
         return float(self.place.read("mean_tb"))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return Grid.of(self.suite.config.box).shape
 
     def delta_tb(self, region: tuple[slice, ...] = ()) -> np.ndarray:
         return self.place.read("delta_tb", region)
 
     @cached_property
-    def _matter(self) -> MatterBox:
+    def matter(self) -> MatterBox:
         return MatterBox(self.run, self.suite, self.seed)
 
     @property
     def _simulates(self) -> bool:
         """Whether this task runs the N-body box itself, as its matter is not to be kept."""
-        return not self.suite.config.storage.matter and not self._matter.place.exists()
+        return not self.suite.config.storage.matter and not self.matter.place.exists()
 
 
 def true_boxes(run: RunFolder, suite: Suite) -> BoxGroup:

@@ -18,7 +18,7 @@ from pipeline.config.suites import Suite
 from pipeline.cosmology.background import redshift_space_shift
 from pipeline.halos.finder import find_halos
 from pipeline.halos.rockstar import find_executable
-from pipeline.hydrogen.matter import MatterFields, paint_matter
+from pipeline.hydrogen.matter import MatterFields, halos_in, paint_matter
 from pipeline.mesh.grid import Grid
 from pipeline.mesh.particles import Snapshot
 from pipeline.nbody.cola import evolve, force_times
@@ -137,6 +137,12 @@ class MatterBox(BoxProduct):
         with timed("read"):
             cubes = map(self.place.read, CUBES)
             return MatterFields(Grid.of(self.suite.config.box), *cubes), HALOS.read(self.place)
+
+    def load(self, region: tuple[slice, ...]) -> tuple[MatterFields, xr.Dataset]:
+        """Of a cubic region alone."""
+        cubes = [self.place.read(name, region) for name in CUBES]
+        grid = Grid(cubes[0].shape, self.suite.config.box.cell_size)
+        return MatterFields(grid, *cubes), halos_in(HALOS.read(self.place), region, grid)
 
 
 def matter_and_halos(snapshot: Snapshot, config: Config) -> tuple[MatterFields, xr.Dataset]:

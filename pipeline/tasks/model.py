@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 from pipeline.config.cases import Case
 from pipeline.config.keys import digest
 from pipeline.config.observations import Observation
-from pipeline.config.root import seeds_of
-from pipeline.config.suites import NOWIGGLE, Suite
 from pipeline.errors import WigglesError
 from pipeline.learning.costs import training_step
 from pipeline.learning.schedule import boxes_in_use, checkpoint_before
@@ -20,9 +18,10 @@ from pipeline.store.files import publish_file, staged
 from pipeline.store.folders import Folder
 from pipeline.store.manifest import Manifest
 from pipeline.store.paths import RunFolder
-from pipeline.tasks.hydrogen import HydrogenBox
+from pipeline.tasks.mocks import MockTable, fit_regression
 from pipeline.tasks.product import Cost, Product
 from pipeline.tasks.telescope import TelescopeTable
+from pipeline.tasks.training_boxes import StoredBox, TrainingBoxes
 
 if TYPE_CHECKING:
     from pipeline.learning.checkpoint import Checkpoint
@@ -72,16 +71,17 @@ class Model(Product):
 
     def needs(self) -> list[Product]:
         config, start = self.observation.config, checkpoint_before(self._last_step)
-        seeds = self._training_seeds
+        train = self._boxes.train
         before, by_now = (
-            boxes_in_use(config.training, step - 1, len(seeds)) for step in (start, self._last_step)
+            boxes_in_use(config.training, step - 1, len(train)) for step in (start, self._last_step)
         )
         earlier = [replace(self, stop=start)] if start else []
         if start and self.stop is not None:
-            return [*earlier, *self._boxes(seeds[before:by_now])]
+            return [*earlier, *_needs_of(train[before:by_now])]
         # The last link names every box again, since its record is the model's.
-        boxes = self._boxes([*config.realizations.seeds("validation"), *seeds[:by_now]])
-        return [*earlier, TelescopeTable(self.run, self.observation), *boxes]
+        boxes = _needs_of([*self._boxes.validation, *train[:by_now]])
+        mocks = self._mocks if self.stop is None else []
+        return [*earlier, TelescopeTable(self.run, self.observation), *boxes, *mocks]
 
     @property
     def cost(self) -> Cost:
@@ -98,8 +98,7 @@ class Model(Product):
         from pipeline.learning.training import begin
 
         config, partial = self.observation.config, self.run.models / f"{self.key}.partial.pt"
-        boxes = self._boxes(self._training_seeds)
-        validation = self._boxes(config.realizations.seeds("validation"))
+        boxes, validation = self._boxes.train, self._boxes.validation
         try:
             checkpoint = Checkpoint.load(partial)
             # The device is the one setting that may change between attempts.
@@ -111,6 +110,9 @@ class Model(Product):
         if checkpoint.step < self._last_step:
             checkpoint = train_on_ranks(checkpoint, self._last_step, boxes, validation)
             if self.stop is None:
+                if mocks := self._mocks:
+                    checkpoint.prior = config.prior
+                    checkpoint.regression = fit_regression(mocks, self.case)
                 with self.place.writing(self.provenance(checkpoint.checksum())) as folder:
                     checkpoint.save(folder / FILE)
                 partial.unlink(missing_ok=True)
@@ -132,12 +134,15 @@ class Model(Product):
     def _last_step(self) -> int:
         return self.stop or self.observation.config.training.steps
 
-    @property
-    def _training_seeds(self) -> range:
-        # Even a restorer that learns nothing needs the mean T_b of a box that it is not tested on.
-        return seeds_of("train", max(1, self.observation.config.realizations.train))
+    @cached_property
+    def _boxes(self) -> TrainingBoxes:
+        return TrainingBoxes.of(self.run, self.observation)
 
-    def _boxes(self, seeds: Iterable[int]) -> list[HydrogenBox]:
-        # No other suite is ever opened here: nothing with wiggles may reach a model.
-        suite = Suite(NOWIGGLE, self.observation.config, ())
-        return [HydrogenBox(self.run, suite, seed) for seed in seeds]
+    @property
+    def _mocks(self) -> list[MockTable]:
+        return MockTable.for_boxes(self.run, self.observation, self._boxes.train)
+
+
+def _needs_of(boxes: Iterable[StoredBox]) -> list[Product]:
+    """Each once, since boxes share their calibration."""
+    return list({need.place.address: need for box in boxes for need in box.needs()}.values())

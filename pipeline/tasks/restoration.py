@@ -1,9 +1,9 @@
 """One box observed and restored, without and with noise, and the spectra of all its cubes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -89,7 +89,8 @@ class Restoration(BoxProduct):
 
         telescope = self._telescope.load()
         device = self.observation.config.training.restoring_device
-        record = self.provenance(device=device_name(claim_device(device)))
+        facts: dict[str, Any] = {"device": device_name(claim_device(device))}
+        record = self.provenance()
         with timed("read"):
             truth = self._truth.delta_tb()
         cubes = {"true": truth}
@@ -98,7 +99,9 @@ class Restoration(BoxProduct):
                 observed = telescope.observe(truth, case.noise_seed(self.seed))
             with timed("restore"):
                 model = Model(self.run, self.observation, case).load()
-                cubes[case.variable("restored")] = restore(model, observed, device)
+                if hydrogen := model.infer(observed):
+                    facts[case.variable("inferred")] = hydrogen.estimates()
+                cubes[case.variable("restored")] = restore(model, observed, device, hydrogen)
         with timed("spectra"):
             cubes["noise"] = telescope.noise(truth.shape, self.seed)
             spectra = measure(telescope.grid(truth.shape), cubes)
@@ -106,7 +109,11 @@ class Restoration(BoxProduct):
         if self._keeps_cubes:
             values |= {name: cubes[name] for name in RESTORED}
         with timed("store"):
-            self.place.write(values, record)
+            self.place.write(values, replace(record, facts=facts))
+
+    def inferred(self, case: Case) -> dict[str, dict[str, float]] | None:
+        """What a wide model took the hydrogen to be."""
+        return self.place.record().facts.get(case.variable("inferred"))
 
     @property
     def _keeps_cubes(self) -> bool:

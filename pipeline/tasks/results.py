@@ -14,6 +14,7 @@ import xarray as xr
 
 from pipeline import __version__
 from pipeline.analysis.bao import Template
+from pipeline.analysis.fidelity import amplitude_by_box
 from pipeline.analysis.results import (
     FORMAT,
     UNITS,
@@ -26,9 +27,10 @@ from pipeline.analysis.validation.check import Check
 from pipeline.config.cases import Case
 from pipeline.config.keys import digest
 from pipeline.config.observations import Analysis, Observation
-from pipeline.config.suites import NOWIGGLE, WIGGLE, Suite, physics_settings
+from pipeline.config.suites import WIGGLE, Suite, physics_settings
 from pipeline.cosmology.background import growth_rate
 from pipeline.errors import WigglesError
+from pipeline.hydrogen.prior import draw_point, values_at
 from pipeline.instrument.telescope import Telescope
 from pipeline.mesh.grid import Grid
 from pipeline.store.folders import Folder
@@ -42,6 +44,7 @@ from pipeline.tasks.power import PowerTable
 from pipeline.tasks.product import Cost, Product
 from pipeline.tasks.restoration import Restoration, stored_spectra
 from pipeline.tasks.telescope import TelescopeTable
+from pipeline.tasks.training_boxes import TrainingBoxes
 
 if TYPE_CHECKING:
     from pipeline.report.maps import Scene
@@ -120,13 +123,14 @@ class Results(Product):
                 "total_hours": telescope.hours * pointings,
             },
             "amplitude_correction": {
-                "seeds": list(config.realizations.seeds("validation")),
+                "seeds": TrainingBoxes.of(run, observation).validation_seeds,
                 **corrections,
             },
+            "training_may_have_wiggles": config.training.suite is not None,
             "suites": {
                 name: self._suite(self.suites[name], spectra, corrections)
                 for name in spectra
-                if self.suites[name].wiggle_shift is not None
+                if self.suites[name].wiggle_shift is not None and name != config.training.suite
             },
             "training": {case: Model(run, observation, case).load().history for case in Case},
         }
@@ -140,6 +144,7 @@ class Results(Product):
             PowerTable(self.run, config.cosmology).load(),
             growth_rate(config.cosmology, config.box.scale_factor),
         )
+        each_box = self._each_box(suite, boxes, corrections)
         twin = spectra[suite.twin].sel(realization=boxes.realization) if suite.twin else None
         if config.box.paired and twin is not None:
             boxes, twin = _mean_of_pairs(boxes), _mean_of_pairs(twin)
@@ -149,7 +154,23 @@ class Results(Product):
             "twin": suite.twin,
             "expected_alpha": alpha,
             "changed_settings": {key: x for key, x in own.items() if x != usual.get(key)},
+            "from_prior": suite.from_prior,
+            "boxes": each_box,
         } | analyse_suite(boxes, twin, template, corrections, alpha)
+
+    def _each_box(
+        self, suite: Suite, spectra: xr.Dataset, corrections: Corrections
+    ) -> dict[str, Any]:
+        seeds = self.analysis[suite.name]
+        table: dict[str, Any] = {"seeds": seeds}
+        if suite.from_prior:
+            table["drawn"] = [values_at(suite.config.prior, draw_point(seed)) for seed in seeds]
+        restorations = [Restoration(self.run, suite, seed, self.observation) for seed in seeds]
+        for case in Case:
+            table[case] = amplitude_by_box(spectra, case.variable("restored"), corrections[case])
+            if self.observation.config.training.prior == "wide":
+                table[case]["inferred"] = [one.inferred(case) for one in restorations]
+        return table
 
     def _scene(self, telescope: Telescope) -> "Scene":
         from pipeline.report.maps import SLAB_CELLS, WIDEST_MAP, Scene
@@ -185,9 +206,9 @@ def latest_folder(run: RunFolder, observation: Observation) -> Path:
 
 
 def amplitude_corrections(run: RunFolder, observation: Observation) -> Corrections:
-    """For each case, from the spectra of the no-wiggle validation boxes."""
-    config = observation.config
-    seeds, suite = config.realizations.seeds("validation"), Suite(NOWIGGLE, config, ())
+    """For each case, from the spectra of the validation boxes."""
+    config, boxes = observation.config, TrainingBoxes.of(run, observation)
+    seeds, suite = boxes.validation_seeds, boxes.suite
     if not all(Restoration(run, suite, seed, observation).is_current() for seed in seeds):
         raise WigglesError(f"the observation {observation.name} has no results yet")
     spectra = stored_spectra(run, suite, observation, seeds) if seeds else None

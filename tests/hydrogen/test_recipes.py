@@ -41,8 +41,9 @@ def test_the_halo_model_has_its_independently_computed_values():
 
 def test_hi_parameters_are_interpolated_unless_given():
     halfway = HaloHydrogen.at(0.5, Hydrogen(m0=1e9))
-    assert (halfway.alpha, halfway.m0) == pytest.approx((0.385, 1e9))
-    assert halfway.m_min == pytest.approx(np.sqrt(2e12 * 6e11))
+    ratio = np.array([0.1, 1, 100])
+    expected = 1e9 * ratio**0.385 * np.exp(-(ratio**-0.35))
+    np.testing.assert_allclose(halfway(ratio * np.sqrt(2e12 * 6e11)), expected)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,9 @@ def test_threads_change_no_bit_of_a_cube(simulated, rockstar, recipe, finder):
 
 def test_a_floor_fills_empty_cells_and_fingers_of_god_smooth_only_z(simulated):
     plain, floored, smeared = (
-        pipeline.open(simulated(1, **more)[0]).isel(realization=0).load()
+        pipeline.open(simulated(1, **more, **{"hydrogen.line_width_scale": 0})[0])
+        .isel(realization=0)
+        .load()
         for more in ({}, {"hydrogen.diffuse_fraction": 0.2}, {"hydrogen.velocity_dispersion": 200})
     )
     empty = [float((box.delta_tb + box.mean_tb < 1e-6).mean()) for box in (plain, floored)]

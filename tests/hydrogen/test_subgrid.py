@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pipeline.hydrogen.subgrid import DENSITY_NODES, sample_halos
+from pipeline.hydrogen.subgrid import DENSITY_NODES, HaloBins, sample_halos
 
 
-def sample(density, means, shift=0.0, chunks=-1, scatter=0.0, seed=1):
+def sample(density, means, shift=0.0, chunks=-1, scatter=0.0, seed=1, width=0.0):
     """Halos of unit HI mass, whose mean number in each bin is proportional to the density."""
-    fields = {"density": density, "shift": shift, "probe": density}
+    fields = {"density": density, "velocity": shift, "probe": density}
     cells = xr.Dataset(
         {
             name: (("x", "y", "z"), np.broadcast_to(value, density.shape).astype(np.float32))
@@ -19,7 +19,8 @@ def sample(density, means, shift=0.0, chunks=-1, scatter=0.0, seed=1):
     )
     rates = np.outer(DENSITY_NODES / DENSITY_NODES[np.argmin(abs(DENSITY_NODES - 1))], means)
     rates[0] = 0
-    return sample_halos(cells.chunk(chunks), rates, np.ones(len(means)), scatter, seed)
+    bins = HaloBins(rates, np.ones(len(means)), scatter, np.full(len(means), width), shift=1)
+    return sample_halos(cells.chunk(chunks) if chunks else cells, bins, seed)
 
 
 @pytest.mark.parametrize("mean", [0.05, 3.0, 900.0])
@@ -36,7 +37,9 @@ def test_counts_are_poisson_and_independent(mean):
 @given(st.fixed_dictionaries({axis: st.integers(4, 18) for axis in "xyz"}))
 def test_the_chunks_change_nothing(chunks):
     density = np.random.default_rng(0).lognormal(size=(18, 18, 18))
-    whole, cut = (sample(density, [2, 0.1], density - 1, how, 0.3) for how in (-1, chunks))
+    whole, cut = (
+        sample(density, [2, 0.1], density - 1, how, 0.3, width=0.6) for how in (None, chunks)
+    )
     np.testing.assert_array_equal(whole.hi_mass, cut.hi_mass)
     np.testing.assert_array_equal(whole["count"], cut["count"])
 
@@ -53,6 +56,18 @@ def test_hydrogen_moves_by_the_local_shift_through_the_box_edge():
     density[..., 1] = 1
     profile = sample(density, [50], shift=-2.25).hi_mass.sum(("x", "y"))
     np.testing.assert_allclose(profile[22:] / profile.sum(), [0.25, 0.75], atol=0.01)
+
+
+@pytest.mark.parametrize("width", [0.1, 0.3, 1.0, 2.5])
+def test_lines_spread_by_their_width_through_the_box_edge(width):
+    density = np.zeros((24, 24, 32))
+    density[..., 0] = 1
+    profile = sample(density, [200], width=width).hi_mass.sum(("x", "y")).values
+    # A Gaussian about a place that is even within one cell, integrated over each cell.
+    distance = np.fft.fftfreq(32, 1 / 32)[:, None] - np.linspace(-0.5, 0.5, 1001)
+    expected = stats.norm.cdf(distance + 0.5, 0, width) - stats.norm.cdf(distance - 0.5, 0, width)
+    np.testing.assert_allclose(profile / profile.sum(), expected.mean(axis=1), atol=0.002)
+    assert profile.sum() == pytest.approx(sample(density, [200]).hi_mass.values.sum(), 1e-5)
 
 
 def test_scatter_keeps_the_mean():

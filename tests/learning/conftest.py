@@ -4,6 +4,16 @@ import pytest
 import pipeline
 from pipeline.instrument.planning import plan_telescope
 from pipeline.numerics.threads import use_threads
+from pipeline.tasks.training_boxes import StoredBox
+
+TRAINED = {
+    "box.particles": 64,
+    "box.size": 128,
+    "realizations.test": 1,
+    "training.steps": 300,
+    "training.rounds": 6,
+    "training.crop": 32,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -20,21 +30,21 @@ def telescope():
 
 @pytest.fixture(scope="session")
 def boxes(tiny_run, true_box):
-    return [true_box(tiny_run, seed) for seed in (1, 2, 3)]
+    return [StoredBox(true_box(tiny_run, seed)) for seed in (1, 2, 3)]
 
 
 @pytest.fixture(scope="session")
 def trained_run(tmp_path_factory, tiny_config, run_here):
     """Small, but trained well enough to restore something."""
-    settings = {
-        "box.particles": 64,
-        "box.size": 128,
-        "realizations.test": 1,
-        "training.steps": 300,
-        "training.rounds": 6,
-        "training.crop": 32,
-    }
-    return run_here(tiny_config(**settings), tmp_path_factory.mktemp("trained"))
+    return run_here(tiny_config(**TRAINED), tmp_path_factory.mktemp("trained"))
+
+
+@pytest.fixture(scope="session")
+def wide_run(tmp_path_factory, tiny_config, run_here):
+    """The same with a wide model, and with more test seeds, which are drawn from the prior too."""
+    wide = {"training.prior": "wide", "training.mocks": 96, "realizations.train": 6}
+    wide |= {"realizations.test": 6, "suites.drawn.from_prior": True}
+    return run_here(tiny_config(**TRAINED | wide), tmp_path_factory.mktemp("wide"), report=True)
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.config.training import Training
-from pipeline.learning.restorers import users_code
+from pipeline.learning.source import source_checksum
 
 NETWORK = """
 import torch
@@ -40,7 +39,7 @@ def write(tmp_path, monkeypatch):
             (tmp_path / f"{name}.py").write_text(text)
             sys.modules.pop(name, None)
         importlib.invalidate_caches()
-        return users_code(Training(model="edited_network:Net"))
+        return source_checksum("training.model", "edited_network:Net")
 
     return save
 

@@ -12,7 +12,7 @@ from pipeline.config.training import Training
 from pipeline.learning.checkpoint import Checkpoint
 from pipeline.learning.ranks import train_on_ranks
 from pipeline.learning.restoration import restore
-from pipeline.learning.samples import Sampler
+from pipeline.learning.samples import Sampler, Sky
 from pipeline.learning.schedule import boxes_in_use
 from pipeline.learning.training import begin, train, training_sampler
 
@@ -45,7 +45,7 @@ def first_steps(telescope, boxes, **changes):
 def test_two_processes_train_as_one_with_twice_the_batch(telescope, boxes):
     # Not by their weights: those that set only the mean have no gradient, so Adam moves them by
     # rounding errors alone.
-    observed = telescope.observe(boxes[0].delta_tb(), 1)
+    observed = telescope.observe(boxes[0].truth.delta_tb(), 1)
     two, together, alone = (
         restore(train_on_ranks(begin(one, telescope, Case.NOISY, boxes), 24, boxes, []), observed)
         for one in (settings(processes=2), settings(batch=2), settings())
@@ -63,8 +63,9 @@ class Uniform:
     def __init__(self, mean_tb, cells=200):
         self.mean_tb, self.shape = mean_tb, (cells,) * 3
 
-    def delta_tb(self, region):
-        return np.broadcast_to(np.float32(0), self.shape)[region]
+    def read(self, region):
+        zeros = np.broadcast_to(np.float32(0), self.shape)[region]
+        return lambda part, seed: Sky(zeros[part], self.mean_tb)
 
 
 @given(st.integers(1, 200), st.integers(0, 1500), st.integers(1, 3))
@@ -74,7 +75,7 @@ def test_training_draws_from_every_box(telescope, count, more_steps, batch):
     boxes = [Uniform(1 + number, cells=2) for number in range(count)]
     start = Checkpoint(Training(steps=steps, batch=batch), telescope, Case.NOISE_FREE, 1.0, {})
     samples = training_sampler(start, boxes, 2).draw(range(steps * batch))
-    assert {pair[0, 0, 0, 0] for pair in samples} == set(range(count))
+    assert {sample.pair[0, 0, 0, 0] for sample in samples} == set(range(count))
 
 
 def test_a_gpu_that_torch_cannot_use_is_named_and_the_device_is_recorded(
@@ -98,7 +99,7 @@ def test_samples_have_fresh_noise_and_come_from_every_box_in_use(telescope):
     sampler = Sampler(
         [*map(Uniform, (1, 2, 3, 4))], lambda _: 3, 32, 1.0, telescope, Case.NOISY, 0, 8
     )
-    truth, noisy = np.stack(list(sampler.draw(range(24))), axis=1)
+    truth, noisy = np.stack([sample.pair for sample in sampler.draw(range(24))], axis=1)
     assert set(np.unique(truth)) == {0, 1, 2}
     noise = (noisy - truth).reshape(24, -1)
     assert noise.var() == pytest.approx(telescope.noise_power.mean() / 8, 0.02)

@@ -21,6 +21,7 @@ from pipeline.tasks.telescope import TelescopeTable
 
 SUITES = ("nowiggle", "wiggle", "scattered", "scattered_nowiggle", "imported")
 OBSERVATIONS = ("default", "hours=4", "own")
+NO_WIDTHS = {"hydrogen.line_width_scale": 0}
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,8 @@ def run(archive, tmp_path):
 
 @pytest.fixture
 def settings(archive):
-    return lambda **changes: pipeline.load_config(archive / "run.toml", changes)
+    """With the changelog's step for going on with the hydrogen of 0.1.0."""
+    return lambda **changes: pipeline.load_config(archive / "run.toml", NO_WIDTHS | changes)
 
 
 def contents(folder, pattern="**/*"):
@@ -133,6 +135,41 @@ def test_repeating_a_command_redoes_nothing(run, settings, changes):
     assert (stored_format(run), damage(run)) == (FORMAT, {})
 
 
+def test_hydrogen_with_line_widths_is_not_mixed_into_it(archive, run):
+    before = contents(run)
+    with pytest.raises(pipeline.WigglesError, match=r"--set hydrogen\.line_width_scale=0"):
+        pipeline.run(archive / "run.toml", run)
+    assert contents(run) == before
+
+
+def test_without_line_widths_its_boxes_are_made_as_they_were(run, settings, run_here, tmp_path):
+    again = run_here(settings(), tmp_path / "again", "simulate")
+    for suite in ("nowiggle", "scattered"):
+        new, old = (pipeline.open(folder, suite).delta_tb for folder in (again, run))
+        # On another processor, rounding may move the odd halo to the next cell.
+        assert (abs(new - old) > 1e-4).mean() < 0.01
+
+
+def test_it_takes_a_suite_with_line_widths_and_a_wide_model(run, settings, run_here):
+    more = {"suites.lines.hydrogen.line_width_scale": 1, "training.mocks": 16}
+    run_here(settings(**more, **{"training.prior": "wide", "observation.name": "wide"}), run)
+    lines, usual = (pipeline.open(run, suite, "wide") for suite in ("lines", "wiggle"))
+    assert lines.delta_tb.std() < 0.9 * usual.delta_tb.std()
+    assert lines.restored_noisy.notnull().all()
+
+
+def test_its_boxes_with_a_velocity_dispersion_open_but_get_no_company(run, settings):
+    root = run / "data.zarr" / "zarr.json"
+    saved = json.loads(root.read_text())
+    (suite,) = (one for one in saved["attributes"]["suites"] if one["name"] == "scattered")
+    suite["config"]["hydrogen.velocity_dispersion"] = 30.0
+    root.write_text(json.dumps(saved))
+    assert pipeline.open(run, "scattered").delta_tb.std() > 0
+    more = {"realizations.test": 2, "suites.scattered.hydrogen.velocity_dispersion": 30}
+    with pytest.raises(pipeline.WigglesError, match=r"velocity_dispersion.*a new name"):
+        pipeline.run(settings(**more), run)
+
+
 def test_it_grows_by_a_test_seed_without_redoing_a_box(archive, run, settings):
     before = stamps(run)
     pipeline.run(settings(**{"realizations.test": 2}), run)
@@ -183,7 +220,8 @@ def test_what_it_has_lost_is_found_and_the_restorations_of_a_lost_model_are_redo
 def test_its_own_network_is_watched_from_the_first_run_on(run, settings, run_here, monkeypatch):
     own = settings(**{"training.model": "own_network:Net", "observation.name": "own"})
     run_here(own, run)
-    monkeypatch.setattr("pipeline.learning.restorers.source_checksum", lambda *_: "edited")
+    for user in ("campaign.request", "learning.checkpoint"):
+        monkeypatch.setattr(f"pipeline.{user}.source_checksum", lambda *_: "edited")
     with pytest.raises(pipeline.WigglesError, match=r"training\.code"):
         run_here(own, run)
     with pytest.raises(pipeline.WigglesError, match="has changed since it was trained"):
@@ -220,7 +258,7 @@ KILLED_AT_EACH_STEP = """
 import os, shutil, sys
 import pipeline, pipeline.campaign.running
 
-original, config = sys.argv[1], pipeline.load_config(sys.argv[2])
+original, config = sys.argv[1], pipeline.load_config(sys.argv[2], {"hydrogen.line_width_scale": 0})
 
 def mortal(function):
     def call(*arguments):

@@ -33,7 +33,7 @@ TELESCOPE = Telescope(2.0, 0.7, 0.1, 0.3, FLAT, 8 * FLAT, FLAT > 0, 26.0, 400.0)
 
 
 def test_settings_keep_their_digests():
-    config = pipeline.load_config("demo")
+    config = pipeline.load_config("demo", {"hydrogen.line_width_scale": 0})
     observation = request_of(NOWHERE, Manifest(), config, "train").observation()
     found = [
         PowerTable(NOWHERE, config.cosmology).key,
@@ -76,7 +76,17 @@ def test_the_defaults_that_keys_leave_out_are_frozen():
         if key not in spelled_out and not key.startswith(unkeyed) and field.default is not None
     }
     # List a new setting here. Changing its default later would give two meanings to one key.
-    assert left_out == {}
+    assert left_out == {
+        "hydrogen.diffuse_exponent": 1,
+        "prior.omega_hi_factor": (0.5, 2),
+        "prior.m_min_factor": (0.333, 3),
+        "prior.slope_shift": (-0.2, 0.2),
+        "prior.line_width_scale": (0, 2),
+        "prior.scatter": (0, 0.4),
+        "prior.diffuse_fraction": (0, 0.3),
+        "training.prior": "fiducial",
+        "training.mocks": 400,
+    }
 
 
 def test_noise_is_regenerated_as_it_was():

@@ -36,7 +36,8 @@ def check_hydrogen(
     yield Check.within("Ω_HI", "halo model", float(mean), omega, 0.05, slack)
     yield from _abundance(sums, config.box.size**3, mass_function, widening)
     # Halos of one cosmology in the matter of another have no predicted bias.
-    if config.hydrogen_cosmology == config.cosmology:
+    # Nor has hydrogen that follows a power of the density.
+    if config.hydrogen_cosmology == config.cosmology and settings.diffuse_exponent == 1:
         yield from _clustering(sums, config, bias + settings.diffuse_fraction * (1 - bias))
         yield _halo_bias(sums, mass_function)
 
@@ -97,7 +98,7 @@ def _clustering(sums: Sums, config: Config, bias: float) -> Iterator[Check]:
     low, high = BIAS_RANGE
     yield Check("HI bias", f"{low} to {high} × halo model", b, low * bias, high * bias, slack[0])
     # Fingers of God lower the μ² term on purpose.
-    if not config.hydrogen.velocity_dispersion:
+    if not config.hydrogen.velocity_dispersion and config.hydrogen.width_scale <= 1:
         yield Check.within("μ² term of HI × matter", "matter's", f, f - difference, 0.1, slack[2])
 
 

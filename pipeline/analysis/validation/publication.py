@@ -38,8 +38,10 @@ def has_its_noise(config: Config) -> bool:
 
 
 def has_its_hydrogen(config: Config) -> bool:
-    changed = config.hydrogen.model_dump(exclude_defaults=True, exclude={"calibration_boxes"})
-    return has_its_geometry(config) and changed == {"recipe": "paper"}
+    free = {"calibration_boxes", "line_width_scale"}
+    changed = config.hydrogen.model_dump(exclude_defaults=True, exclude=free)
+    is_printed = changed == {"recipe": "paper"} and not config.hydrogen.width_scale
+    return has_its_geometry(config) and is_printed
 
 
 def has_its_halos(config: Config) -> bool:

@@ -1,4 +1,4 @@
-"""A checksum of the code of a user's own network, so that old weights never meet new code."""
+"""A checksum of a user's own network or loss, so that old weights never meet new code."""
 
 import ast
 import importlib.util
@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.config.keys import digest
+from pipeline.config.users_code import import_named
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def source_checksum(module: str, name: str) -> str:
-    """Of the statements that define a name, and of those that define each name which they use.
+def source_checksum(key: str, setting: str) -> str:
+    """Of the statements that define what a setting names, and each name which they use.
 
     Imports are followed into the user's own modules, but not into libraries. Comments, formatting
     and unrelated definitions in the same files do not count.
     """
+    import_named(key, setting)
+    module, _, name = setting.partition(":")
     own_package = module.partition(".")[0]
     modules: dict[str, list[ast.stmt]] = {module: _statements(module, own_package)}
     names: set[str] = {name}

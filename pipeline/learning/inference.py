@@ -1,0 +1,132 @@
+"""Inferring the hydrogen, as a point of the prior, from an observed cube alone.
+
+A cube is reduced to a few dozen numbers that do not depend on its size. A kernel ridge regression,
+fitted to mocks from the prior, turns those into the mean of the posterior.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Self
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from pipeline.config.prior import Prior
+from pipeline.hydrogen.prior import values_at
+from pipeline.instrument.telescope import Telescope
+from pipeline.mesh import fft
+from pipeline.numerics.jit import reordering_kernel
+from pipeline.numerics.threads import parallel_map
+
+# Of the Gaussians that smooth the cube, in Nyquist wavenumbers: each across with each along.
+ACROSS, ALONG = (0.15, 0.4, np.inf), (0.25, 0.5, np.inf)
+# Cells at each end of the line of sight, which are left out: a block's ends do not meet.
+MARGIN = 6
+# In the summaries' standard deviations.
+KERNEL_LENGTH = 5.0
+RIDGES = np.geomspace(1e-7, 1, 15)
+FOLDS = 10
+PRIOR_SPREAD = 3**-0.5  # The rms of an even draw from −1 to 1.
+
+
+def summarise(telescope: Telescope, observed: np.ndarray) -> np.ndarray:
+    """For each smoothing, the log of the cube's rms and the shape of its distribution."""
+    grid, modes = telescope.grid(observed.shape), fft.forward(observed)
+    kx, ky, kz = (np.float32(k / grid.nyquist) for k in grid.wavenumbers())
+    work, summary = np.empty_like(modes), []
+    for across, along in product(ACROSS, ALONG):
+        np.multiply(modes, np.exp(-(kx**2 + ky**2) / (2 * across**2)), out=work)
+        work *= np.exp(-(kz**2) / (2 * along**2))
+        cube = fft.inverse(work, work=work)
+        rms = np.sqrt(np.mean(parallel_map(_mean_square, cube))) or 1.0
+        shapes = parallel_map(partial(_shape, np.float32(1 / rms)), cube)
+        summary += [np.log(rms), *np.mean(shapes, axis=0)]
+    return np.array(summary)
+
+
+@reordering_kernel
+def _mean_square(plane: np.ndarray) -> float:
+    return np.mean(plane[:, MARGIN:-MARGIN] ** 2)
+
+
+@reordering_kernel
+def _shape(scale: np.float32, plane: np.ndarray) -> np.ndarray:
+    """Means of even and odd functions. They grow slowly, so that a few clusters do not decide."""
+    sums, one, sixteen = np.zeros(6), np.float32(1), np.float32(16)
+    for y in range(len(plane)):
+        row = np.ascontiguousarray(plane[y, MARGIN:-MARGIN])
+        size = signed = wide = wide_odd = narrow = narrow_odd = np.float32(0)
+        for z in range(len(row)):
+            u = row[z] * scale
+            near, nearer = one / (one + u * u), one / (one + sixteen * u * u)
+            size, signed = size + abs(u), signed + u * abs(u)
+            wide, wide_odd = wide + near, wide_odd + u * near
+            narrow, narrow_odd = narrow + nearer, narrow_odd + u * nearer
+        for index, total in enumerate((size, signed, wide, wide_odd, narrow, narrow_odd)):
+            sums[index] += total / len(row)
+    return sums / len(plane)
+
+
+@dataclass(frozen=True, eq=False)
+class Inferred:
+    point: np.ndarray
+    error: np.ndarray
+    prior: Prior
+
+    @property
+    def omega_factor(self) -> float:
+        return values_at(self.prior, self.point)["omega_hi_factor"]
+
+    def estimates(self) -> dict[str, dict[str, float]]:
+        """The `value` and `error` of each of the prior's settings."""
+        values, low, high = (values_at(self.prior, self.point + s * self.error) for s in (0, -1, 1))
+        return {
+            name: {"value": value, "error": (high[name] - low[name]) / 2}
+            for name, value in values.items()
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    summaries: np.ndarray
+    """Of the mocks, by mock."""
+    weights: np.ndarray
+    """By mock and coordinate."""
+    errors: np.ndarray
+    """The rms error of each coordinate, on mocks whose matter the fit had not seen."""
+    cells: int
+    """Of one mock."""
+
+    @classmethod
+    def fit(cls, summaries: np.ndarray, points: np.ndarray, boxes: np.ndarray, cells: int) -> Self:
+        """`boxes` says which mocks share their matter, and so their chance."""
+        kernel = _kernel(summaries, summaries)
+        groups = boxes if len(set(boxes)) > 1 else np.arange(len(boxes))
+        fold = np.unique(groups, return_inverse=True)[1] % FOLDS
+
+        def solve(ridge: float, used: np.ndarray) -> np.ndarray:
+            ridged = kernel[np.ix_(used, used)] + ridge * np.eye(used.sum())
+            return np.linalg.solve(ridged, points[used])
+
+        def held_out_errors(ridge: float) -> np.ndarray:
+            guesses = np.empty_like(points)
+            for out in fold == np.unique(fold)[:, None]:
+                guesses[out] = kernel[np.ix_(out, ~out)] @ solve(ridge, ~out)
+            return np.sqrt(np.mean((guesses.clip(-1, 1) - points) ** 2, axis=0))
+
+        # One ridge for all, so that coordinates which trade against each other stay consistent.
+        errors = np.array([held_out_errors(ridge) for ridge in RIDGES])
+        best = np.log(errors).sum(axis=1).argmin()
+        return cls(summaries, solve(RIDGES[best], np.ones(len(points), bool)), errors[best], cells)
+
+    def infer(self, prior: Prior, telescope: Telescope, observed: np.ndarray) -> Inferred:
+        point = _kernel(summarise(telescope, observed)[None], self.summaries)[0] @ self.weights
+        # A larger cube gains little, since the regression is as cautious as its mocks called for.
+        widening = np.sqrt(max(1, self.cells / observed.size))
+        return Inferred(point.clip(-1, 1), np.minimum(widening * self.errors, PRIOR_SPREAD), prior)
+
+
+def _kernel(some: np.ndarray, mocks: np.ndarray) -> np.ndarray:
+    scale = KERNEL_LENGTH * np.sqrt(mocks.shape[1]) * (mocks.std(axis=0) + 1e-12)
+    return np.exp(-cdist(some / scale, mocks / scale, "sqeuclidean") / 2)
