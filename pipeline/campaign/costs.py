@@ -1,6 +1,6 @@
 """What a list of products will take, from the cost that each declares."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from pipeline.campaign.graph import Graph, asked_for, by_group, goals_among
@@ -24,7 +24,9 @@ class Budget:
 
     @property
     def boxes(self) -> int:
-        return sum(product.kind == "simulate" for product in self._products)
+        """To be simulated. Some may need only their matter, and others only their hydrogen."""
+        kinds = Counter(product.kind for product in self._products)
+        return max(kinds["simulate"], kinds["matter"])
 
     @property
     def simulation_memory(self) -> int:

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass
 
+import numpy as np
 from dask.utils import format_bytes
 
 from pipeline.campaign.costs import Budget
@@ -10,11 +11,14 @@ from pipeline.campaign.graph import Graph, asked_for, by_group, goals_among
 from pipeline.campaign.request import request_of
 from pipeline.cluster.launch import check_cluster
 from pipeline.config import Config
+from pipeline.config.hi_mass import HALO_MASSES
 from pipeline.config.observations import Observation
+from pipeline.config.prior import Prior
 from pipeline.config.suites import suites_of
 from pipeline.config.training import RESTORERS
 from pipeline.cosmology.power import linear_spectra
 from pipeline.errors import WigglesError
+from pipeline.hydrogen.halo_model import HaloHydrogen
 from pipeline.instrument.dishes import observing_dishes
 from pipeline.instrument.planning import sightline
 from pipeline.learning.schedule import late_samples
@@ -90,6 +94,17 @@ def _check_physics(config: Config) -> list[str]:
                 f"{cosmology.power_table} implies σ8 = {sigma8:.4f}, "
                 f"and is scaled to {cosmology.sigma8}."
             )
+    for one in physics:
+        gas = HaloHydrogen.at(one.box.redshift, one.hydrogen)
+        if one.hydrogen.hi_mass and not gas(np.array(HALO_MASSES)).any():
+            raise WigglesError(
+                f"hydrogen.hi_mass gives no HI above hydrogen.m_hard = {gas.m_hard:.3g} Msun/h"
+            )
+    is_drawn_from = config.training.prior == "wide" or any(suite.from_prior for suite in suites)
+    if config.prior != Prior() and not is_drawn_from:
+        notices.append(
+            '[prior] has no effect without training.prior = "wide" or a suite with from_prior.'
+        )
     if "paper" in (config.hydrogen.recipe, config.noise.recipe):
         notices.append(
             "The `paper` recipes reproduce the publication; `physical` is more realistic."

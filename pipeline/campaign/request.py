@@ -10,7 +10,7 @@ from pipeline.config.cases import Case
 from pipeline.config.keys import digest
 from pipeline.config.observations import CODE, Observation, is_about_telescope
 from pipeline.config.root import split_of
-from pipeline.config.suites import Suite, suites_of
+from pipeline.config.suites import NOWIGGLE, Suite, suites_of
 from pipeline.config.training import RESTORERS
 from pipeline.errors import WigglesError
 from pipeline.instrument.planning import implied_settings
@@ -55,7 +55,8 @@ def request_of(run: RunFolder, stored: Manifest, config: Config, until: str) -> 
 
 
 def observation_of(run: RunFolder, stored: Manifest, config: Config) -> Observation:
-    return request_of(run, stored, config, "observe").observation()
+    without_suites = config.model_copy(update={"suites": {}})
+    return request_of(run, stored, without_suites, "observe").observation()
 
 
 def _suites(run: RunFolder, stored: Manifest, config: Config) -> dict[str, Suite]:
@@ -67,17 +68,20 @@ def _suites(run: RunFolder, stored: Manifest, config: Config) -> dict[str, Suite
         if old.name != name or old.imported:
             raise WigglesError(f"the run already has another suite named {old.name}")
         changes = _changes(old.settings(), suite.settings())
-        if changes.get(WIDTHS) == (None, 1):
+        if changes == {WIDTHS: (None, 1)} and name == NOWIGGLE:
             raise WigglesError(
                 f"the run's {name} boxes have no line widths, as in release 0.1.0: to go on with "
                 f"them add --set {WIDTHS}=0, or use another directory for hydrogen with widths"
             )
         if changes:
+            remedy = "add the change as a suite" if name == NOWIGGLE else "rename the suite"
             raise WigglesError(
                 f"the run's {name} boxes were made with other physics ({_describe(changes)}): "
-                "use another directory, or add the change as a suite"
+                f"use another directory, or {remedy}"
             )
-        suites[name] = replace(suite, is_superseded=old.is_superseded)
+        # A twin comes first. New boxes must not be paired with ones that were made another way.
+        has_old_twin = suite.twin is not None and suites[suite.twin].is_superseded
+        suites[name] = replace(suite, is_superseded=old.is_superseded or has_old_twin)
     for name, suite in stored.suites.items():
         if suite.imported:
             suites[name] = replace(suite, seeds=tuple(true_boxes(run, suite).finished()))

@@ -30,7 +30,9 @@ def tabulated(key: str, function: Any) -> tuple[float, ...]:
             f"{key} should take an array of halo masses and give each one's HI mass, but failed "
             f"with {error!r}"
         ) from error
-    if (wrong := ~(np.isfinite(values) & (values >= 0))).any():
+    # A power law may exceed the mass of halos that are too light to be sampled.
+    most = np.maximum(masses, 1e11)
+    if (wrong := ~((values >= 0) & (values <= most))).any():
         raise WigglesError(
             f"{key} gives {values[wrong][0]:g} for a halo of {masses[wrong][0]:.3g} Msun/h"
         )

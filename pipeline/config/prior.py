@@ -15,7 +15,7 @@ def _within(lowest: float, highest: float) -> WrapValidator:
     def check(given: Any, parse: Callable[[Any], Range]) -> Range:
         with suppress(ValidationError):
             low, high = parse(given)
-            if lowest <= low <= high <= highest:
+            if lowest <= low <= high <= highest and bool not in map(type, given):
                 return low, high
         raise ValueError(f"should be [low, high], both from {lowest:g} to {highest:g}")
 

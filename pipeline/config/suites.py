@@ -88,6 +88,9 @@ def _changed(config: Config, name: str) -> Config:
     own = {"wiggle_shift", "from_prior"}
     changes = config.suites[name].model_dump(exclude=own, exclude_defaults=True)
     base = config.model_dump(exclude={"suites"}, exclude_none=True, exclude_unset=True)
+    if "hi_mass" in changes.get("hydrogen", {}):
+        for replaced in ("alpha", "m0", "m_min"):
+            base.get("hydrogen", {}).pop(replaced, None)
     changed = from_settings(dict([*flatten(base), *flatten(changes)]), scope=f"suites.{name}.")
     for key in ("particles", "size", "redshift"):
         if getattr(changed.box, key) != getattr(config.box, key):

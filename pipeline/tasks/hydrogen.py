@@ -79,9 +79,9 @@ class HydrogenBox(BoxProduct):
     def why_unmakeable(self) -> str | None:
         if self.suite.is_superseded:
             return (
-                f"release 0.1.0 applied the velocity_dispersion of the {self.suite.name} boxes "
-                "wrongly, so none can be added or made again: give the suite a new name, or use "
-                "another directory"
+                f"release 0.1.0 applied the velocity_dispersion of the {self.suite.name} boxes or "
+                "their twins wrongly, so none can be added or made again: use another directory, "
+                "or rename the suite if the setting is its own"
             )
         return import_advice(self.suite)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pipeline
+from pipeline.config.suites import suites_of
 
 SOURCE = """
 import numpy as np
@@ -70,11 +71,23 @@ def test_diffuse_hydrogen_follows_a_power_of_the_density(tiny_run):
         (lambda mass, redshift: mass, "missing 1 required"),
         (lambda mass: mass - 1e9, r"gives -9e\+08 for a halo of 1e\+08"),
         (lambda mass: np.log10(mass), "in Msun/h"),
+        (lambda mass: 2e8 * mass, r"gives 2e\+16 for a halo of 1e\+08"),
     ],
 )
 def test_a_function_that_is_no_hi_mass_is_refused(function, message):
     with pytest.raises(pipeline.WigglesError, match=message):
         pipeline.load_config("demo", {"hydrogen.hi_mass": function})
+
+
+def test_a_function_that_fills_no_sampled_halo_is_refused(tiny_config, tmp_path):
+    config = tiny_config(**{"hydrogen.hi_mass": lambda mass: 0.05 * mass * (mass < 5e9)})
+    with pytest.raises(pipeline.WigglesError, match=r"no HI above hydrogen\.m_hard"):
+        pipeline.run(config, tmp_path / "run")
+
+
+def test_a_suites_function_displaces_the_runs_parameters(tiny_config):
+    config = tiny_config(**{"hydrogen.alpha": 0.6, "suites.mine.hydrogen.hi_mass": np.sqrt})
+    assert suites_of(config)["mine"].config.hydrogen.alpha is None
 
 
 def test_a_function_and_the_parameters_that_it_replaces_are_not_both_taken():

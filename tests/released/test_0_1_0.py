@@ -166,8 +166,19 @@ def test_its_boxes_with_a_velocity_dispersion_open_but_get_no_company(run, setti
     root.write_text(json.dumps(saved))
     assert pipeline.open(run, "scattered").delta_tb.std() > 0
     more = {"realizations.test": 2, "suites.scattered.hydrogen.velocity_dispersion": 30}
-    with pytest.raises(pipeline.WigglesError, match=r"velocity_dispersion.*a new name"):
+    with pytest.raises(pipeline.WigglesError, match=r"velocity_dispersion.*rename the suite"):
         pipeline.run(settings(**more), run)
+
+
+def test_no_new_suite_is_paired_with_its_boxes_with_a_velocity_dispersion(run, settings):
+    root = run / "data.zarr" / "zarr.json"
+    saved = json.loads(root.read_text())
+    for suite in saved["attributes"]["suites"]:
+        suite["config"]["hydrogen.velocity_dispersion"] = 30.0
+    root.write_text(json.dumps(saved))
+    more = {"hydrogen.velocity_dispersion": 30, "suites.shifted.wiggle_shift": 1.01}
+    with pytest.raises(pipeline.WigglesError, match="shifted boxes or their twins"):
+        pipeline.run(settings(**more), run, "simulate")
 
 
 def test_it_grows_by_a_test_seed_without_redoing_a_box(archive, run, settings):
