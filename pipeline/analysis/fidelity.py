@@ -1,11 +1,15 @@
 """How well restored boxes follow the true ones: the paper's T(k) and r(k), Eqs. 4.1 and 4.2."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pipeline.analysis.amplitude import AmplitudeCorrection
+from pipeline.mesh import fft
+from pipeline.mesh.grid import Grid
+from pipeline.mesh.spectra import shell_power
 
 COARSE_EDGES = np.array([0.01, 0.04, 0.08, 0.12, 0.2, 0.3, 0.5, 0.8, 1.2, 1.55])  # h/Mpc
 LARGE_SCALES = 0.2  # h/Mpc
@@ -57,6 +61,19 @@ def in_cylinders(
     """The same on (k_perp, k_par)."""
     k = (spectra.k_perp**2 + spectra.k_par**2) ** 0.5
     return _with_ratios(_stack(spectra.power_2d, k, name, correction)).rename(modes_2d="modes")
+
+
+def correlation_between(
+    grid: Grid, restored: np.ndarray, true: np.ndarray, edges: Sequence[float]
+) -> np.ndarray:
+    """The r of two cubes in each range of k."""
+    one, other = fft.forward(restored), fft.forward(true)
+    shells = [shell_power(grid, *pair) for pair in ((one, other), (one, one), (other, other))]
+    cross, first, second = (
+        np.histogram(x.k, edges, weights=(x.power * x.modes).values)[0] for x in shells
+    )
+    with np.errstate(invalid="ignore"):
+        return cross / np.sqrt(first * second)
 
 
 def noise_crossing(k: np.ndarray, signal: np.ndarray, noise: np.ndarray) -> float:

@@ -21,6 +21,7 @@ MULTIPOLES = {"monopole": False, "joint": True}
 BAO_K = 0.3  # h/Mpc
 # Below this, under a tenth of the restored power is signal.
 LOWEST_USEFUL_R = 0.3
+CONTROL_SIGMAS = 3
 
 Corrections = Mapping[Case, AmplitudeCorrection | None]
 
@@ -46,7 +47,8 @@ def analyse_suite(
     """Boxes whose wiggles should lie at `alpha`, with the same seeds without wiggles if any."""
     names = {"true": "true"} | {case.value: case.variable("restored") for case in Case}
     boxes = {key: spectra.sel(field=name) for key, name in names.items()}
-    results = {key: _template_fits(boxes[key], template, alpha) for key in names}
+    controls = {key: None if twin is None else twin.sel(field=name) for key, name in names.items()}
+    results = {key: _template_fits(boxes[key], controls[key], template, alpha) for key in names}
     for case in Case:
         name = names[case]
         shells = fidelity.in_shells(spectra, name, corrections[case])
@@ -65,8 +67,6 @@ def analyse_suite(
         twins = {key: bao.Twins(boxes[key], twin.sel(field=names[key])) for key in names}
         for key, pair in twins.items():
             results[key]["paired_ratio"] = _paired_ratio(pair, template)
-            control = bao.fit_amplitude(pair.nowiggle, template, alpha)
-            results[key]["nowiggle_control_amplitude"] = control
         for case in Case:
             results[case]["against_true"] |= _compare_twins(twins["true"], twins[case], template)
 
@@ -98,7 +98,16 @@ def concerns(results: Mapping[str, Any]) -> list[str]:
                     f"The {case} model does not restore the {name} suite: r falls to {lowest:.2f} "
                     f"below k = {BAO_K} h/Mpc."
                 )
-    return found
+    return found + rejected_fits(results)
+
+
+def rejected_fits(results: Mapping[str, Any]) -> list[str]:
+    return [
+        f"The BAO fit to the {name} suite's {key} boxes is rejected, because {reason}."
+        for name, suite in results["suites"].items()
+        for key in ("true", *Case)
+        if (reason := suite[key]["template_fit"]["monopole"].get("rejected"))
+    ]
 
 
 def plain(value: Any) -> Any:
@@ -119,16 +128,26 @@ def plain(value: Any) -> Any:
     return finite(value) if isinstance(value, float) else value
 
 
-def _template_fits(boxes: xr.Dataset, template: bao.Template, alpha: float) -> dict[str, Any]:
-    fits = {
-        name: asdict(bao.fit_template(boxes, template, quadrupole))
+def _template_fits(
+    boxes: xr.Dataset, twin: xr.Dataset | None, template: bao.Template, alpha: float
+) -> dict[str, Any]:
+    fits = {name: bao.fit_template(boxes, template, both) for name, both in MULTIPOLES.items()}
+    results: dict[str, Any] = {"wiggle_amplitude": bao.fit_amplitude(boxes, template, alpha)}
+    if twin is not None:
+        results["nowiggle_control_amplitude"] = control = bao.fit_amplitude(twin, template, alpha)
+        if control.value and control.error and abs(control.value) > CONTROL_SIGMAS * control.error:
+            found = f"{control.value:.2f} ± {control.error:.2f}"
+            reason = f"the twins without wiggles show an amplitude of {found}"
+            fits = {name: fit.reject(reason) for name, fit in fits.items()}
+    results["template_fit"] = {
+        name: asdict(fits[name])
         | {
             "error_check": bao.check_errors(boxes, template, quadrupole),
             "curves": bao.fit_curves(boxes, template, quadrupole),
         }
         for name, quadrupole in MULTIPOLES.items()
     }
-    return {"template_fit": fits, "wiggle_amplitude": bao.fit_amplitude(boxes, template, alpha)}
+    return results
 
 
 def _paired_ratio(twins: bao.Twins, template: bao.Template) -> dict[str, Any]:

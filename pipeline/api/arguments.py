@@ -2,6 +2,7 @@
 
 import os
 import reprlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,23 @@ from pipeline.errors import WigglesError
 from pipeline.formats.cube import millikelvins_in
 from pipeline.mesh.grid import DIMENSIONS
 from pipeline.mesh.particles import Snapshot
+from pipeline.store.paths import as_path
 
 ConfigLike = Config | str | Path
 """A configuration, the name of a preset, or a TOML file."""
+Paths = str | Path | Iterable[str | Path]
 
 
 def as_config(config: ConfigLike) -> Config:
     if isinstance(config, str | os.PathLike):
         return load_config(config)
     return expect(config, Config, "config", "from pipeline.load_config, a preset's name or a file")
+
+
+def as_paths(given: Any) -> list[Path]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(map(as_path, given))
+    return [as_path(given)]
 
 
 def as_seed(seed: Any) -> int:

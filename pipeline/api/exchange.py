@@ -1,6 +1,6 @@
 """Bringing in other programs' data, and writing for them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pipeline.api import exporting, importing
-from pipeline.api.arguments import ConfigLike, as_config, as_seed, expect
+from pipeline.api.arguments import ConfigLike, Paths, as_config, as_paths, as_seed, expect
 from pipeline.api.cube_geometry import check_cell_size
 from pipeline.config.suites import WIGGLE
 from pipeline.cosmology.power import CLASS_RANGE
@@ -17,8 +17,6 @@ from pipeline.errors import WigglesError
 from pipeline.formats.cube_files import read_cube
 from pipeline.mesh.grid import DIMENSIONS, Grid
 from pipeline.store.paths import RunFolder, as_path
-
-Paths = str | Path | Iterable[str | Path]
 
 
 def import_suite(
@@ -34,7 +32,7 @@ def import_suite(
     mean_tb: float | None = None,
 ) -> list[int]:
     """Do what `wiggles import` does, quietly, and return the seeds that the files were given."""
-    sources = importing.Sources(_paths(files), _paths(halos), dataset, length_unit, mean_tb)
+    sources = importing.Sources(as_paths(files), as_paths(halos), dataset, length_unit, mean_tb)
     run = RunFolder.at(directory)
     settings, changes = None if config is None else as_config(config), overrides or {}
     expect(mean_tb, Real | None, "mean_tb", "a number")
@@ -102,9 +100,3 @@ def save_power_table(
     with exporting.writing(as_path(file), overwrite) as (draft, written):
         np.savetxt(draft, np.column_stack([k, values]), header="k [h/Mpc]  P [(Mpc/h)^3]")
     return written[0]
-
-
-def _paths(given: Paths) -> list[Path]:
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        return list(map(as_path, given))
-    return [as_path(given)]

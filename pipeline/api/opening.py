@@ -94,7 +94,8 @@ def open_config(
         # Every suite is seen through the run's one telescope.
         if config.cosmology != run_config.telescope_cosmology:
             noise = noise.model_copy(update={"cosmology": run_config.telescope_cosmology})
-        names = ("foreground", "training", "observation", *(() if boxes.from_prior else ("prior",)))
+        names = ["telescope", "foreground", "training", "observation"]
+        names += [] if boxes.from_prior else ["prior"]
         sections = {name: getattr(run_config, name) for name in names}
         config = config.model_copy(update=sections | {"noise": noise})
     return with_overrides(config, overrides or {})

@@ -11,7 +11,7 @@ from pipeline.campaign.request import observation_of
 from pipeline.config.cases import Case
 from pipeline.config.suites import NOWIGGLE
 from pipeline.errors import WigglesError
-from pipeline.learning.samples import Sampler, mean_of_first
+from pipeline.learning.samples import Sampler, crop_shape, mean_of_first
 from pipeline.store.manifest import load_manifest
 from pipeline.store.paths import RunFolder
 from pipeline.tasks.telescope import TelescopeTable
@@ -58,12 +58,13 @@ def training_pairs(
     if not (train and boxes):
         matter = ", with its matter" if observation.config.training.prior == "wide" else ""
         raise WigglesError(f"the run has no finished box of the {split} split{matter}")
+    telescope = TelescopeTable(run, observation).load_or_compute()
     sampler = Sampler(
         boxes,
         None,
-        min(observation.config.training.crop, boxes[0].shape[0] // 4 * 4),
+        crop_shape(observation.config.training.crop, boxes[0].shape[0], telescope),
         mean_of_first(train),
-        TelescopeTable(run, observation).load_or_compute(),
+        telescope,
         Case.of(noisy),
         # The splits must not share their noise.
         len(SPLITS) * seed + SPLITS.index(split),

@@ -1,24 +1,37 @@
 """Making a run, and using its models."""
 
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
 from pipeline.analysis.amplitude import AmplitudeCorrection
-from pipeline.api.arguments import ConfigLike, as_config, as_cube, expect, in_millikelvin
+from pipeline.api.arguments import (
+    ConfigLike,
+    Paths,
+    as_config,
+    as_cube,
+    as_paths,
+    expect,
+    in_millikelvin,
+)
 from pipeline.api.cube_geometry import check_geometry
 from pipeline.api.mapping import grid_of
 from pipeline.config.cases import Case
 from pipeline.errors import WigglesError
 from pipeline.formats.cube import check_redshift
+from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.noise_evidence import is_evidently_noisy
+from pipeline.instrument.users_cube import checked_cube, checked_survey_cube
 from pipeline.mesh.grid import DIMENSIONS
 from pipeline.store.manifest import load_manifest
-from pipeline.store.paths import RunFolder
+from pipeline.store.paths import RunFolder, as_path
+from pipeline.tasks.imprint import ImprintTable
 from pipeline.tasks.model import Model
 from pipeline.tasks.restoration import ATTRIBUTES
 from pipeline.tasks.results import amplitude_corrections
+from pipeline.tasks.telescope import TelescopeTable
 
 
 def run(config: ConfigLike, directory: str | Path, until: str = "analyze") -> Path | None:
@@ -40,12 +53,17 @@ def amplitude_correction(
 
 
 def restore(
-    observed: np.ndarray | xr.DataArray,
+    observed: np.ndarray | xr.DataArray | Paths,
     directory: str | Path,
     noisy: bool | None = None,
     observation: str | None = None,
     *,
     mask: bool = False,
+    psf: Paths | None = None,
+    noise: float | None = None,
+    dish_diameter: float | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
 ) -> xr.DataArray:
     """Restore a masked (x, y, z) cube with a run's model for data without or with noise.
 
@@ -54,8 +72,29 @@ def restore(
     otherwise. If `noisy` is not given, only a cube named `observed_noisy` is taken to have noise.
 
     A wide model adds what it inferred to the attributes, under the names of the prior's settings.
+
+    With `psf`, `observed` names an imager's dirty FITS files instead, and the run must have a
+    mosaic. The `noise` of one channel, in Jy/beam, is measured unless it is given. `out` is a FITS
+    file to write, with a summary beside it.
     """
-    from pipeline.learning import restoration
+    if psf is not None:
+        from pipeline.api.imaging import Images, restore_images
+
+        images = Images(as_paths(observed), as_paths(psf), noise, dish_diameter)
+        target = None if out is None else as_path(out)
+        return restore_images(images, directory, observation, target, overwrite, lambda *_: None)
+    if isinstance(observed, str | Path) or (noise, dish_diameter, out) != (None, None, None):
+        raise WigglesError(
+            "file names, noise, dish_diameter and out are for dirty images, which need psf too; "
+            "read any other cube with pipeline.open_cube"
+        )
+    return _restore_cube(observed, directory, noisy, observation, mask)
+
+
+def _restore_cube(
+    observed: object, directory: str | Path, noisy: bool | None, observation: str | None, mask: bool
+) -> xr.DataArray:
+    from pipeline.learning.restoration import infer_and_restore
 
     expect(noisy, bool | np.bool | None, "noisy", "True or False")
     folder, given = RunFolder.at(directory), in_millikelvin(as_cube(observed, "the cube"))
@@ -67,20 +106,32 @@ def restore(
 
     case = Case.of(given.name == Case.NOISY.variable("observed") if noisy is None else noisy)
     model = Model(folder, seen_by, case).load()
-    cube = restoration.checked_cube(model, given.values, cell_size, mask)
-    if noisy is None and case is Case.NOISE_FREE and is_evidently_noisy(model.telescope, cube):
+    telescope, coverage = model.telescope, None
+    if model.is_for_mosaic:
+        telescope = cast(Mosaic, TelescopeTable(folder, seen_by).load())
+        cube, coverage = checked_survey_cube(
+            telescope, given.values, cell_size, mask, case is Case.NOISY
+        )
+    else:
+        cube = checked_cube(telescope, given.values, cell_size, mask, model.mean_tb)
+    if noisy is None and case is Case.NOISE_FREE and is_evidently_noisy(telescope, cube):
         raise WigglesError(
             "the cube holds thermal noise: choose the model for that with noisy=True or --noisy, "
             "or insist on the other with noisy=False or --noise-free"
         )
     name = case.variable("restored")
     attributes = ATTRIBUTES[name] | {"redshift": redshift, "observation": seen_by.name}
-    if hydrogen := model.infer(cube):
+    restored, hydrogen = infer_and_restore(model, cube, coverage, config.training.restoring_device)
+    if case is Case.NOISY and not (coverage and mask):
+        for table in ImprintTable.if_any(folder, seen_by):
+            if not (imprint := table.load_or_compute()).is_evidently_absent(telescope, cube):
+                imprint.subtract(telescope, restored)
+    if hydrogen:
         for setting, estimate in hydrogen.estimates().items():
             attributes |= {setting: estimate["value"], f"{setting}_error": estimate["error"]}
     return xr.DataArray(
-        restoration.restore(model, cube, config.training.restoring_device, hydrogen),
-        given.coords if cell_size else model.telescope.grid(cube.shape).coordinates(),
+        restored,
+        given.coords if cell_size else telescope.grid(cube.shape).coordinates(),
         DIMENSIONS,
         name,
         attributes,

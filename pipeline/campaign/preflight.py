@@ -20,6 +20,7 @@ from pipeline.cosmology.power import linear_spectra
 from pipeline.errors import WigglesError
 from pipeline.hydrogen.halo_model import HaloHydrogen
 from pipeline.instrument.dishes import observing_dishes
+from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.planning import sightline
 from pipeline.learning.schedule import late_samples
 from pipeline.mesh.grid import Grid
@@ -131,13 +132,17 @@ def _check_observation(run: RunFolder, observation: Observation, until: str) -> 
         raise WigglesError(
             "the foreground settings and the array leave no mode of these cells observed"
         )
-    pointings = telescope.pointings(Grid.of(config.box).shape)
+    shape = Grid.of(config.box).shape
+    pointings = telescope.pointings(shape)
     dishes, diameter = observing_dishes(config.noise, sightline(config).frequency)
     notices = [
         f"Telescope: {len(dishes)} dishes of {diameter:g} m.",
         f"Observing time: {telescope.hours:,g} h on each of {pointings} pointings, "
         f"{telescope.hours * pointings:,g} h in all.",
     ]
+    if isinstance(telescope, Mosaic):
+        flagged = telescope.delay_filter(shape).flagged
+        notices.append(f"Mosaic: {flagged.sum()} of {len(flagged)} channels are flagged.")
     if until != "observe":
         notices += _check_training(run, observation)
     if not observation.is_first:

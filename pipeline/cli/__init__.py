@@ -38,6 +38,6 @@ def main() -> None:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
-        app()
+        app(args=exchange.with_each_psf_named(sys.argv[1:]))
     except (WigglesError, OSError) as error:
         sys.exit(f"wiggles: {error}")

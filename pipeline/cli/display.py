@@ -1,13 +1,14 @@
 """Progress on a terminal, or in a log file."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.progress import Progress
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
@@ -50,6 +51,20 @@ def overview(summary: Mapping[str, Any]) -> Group:
         f"{one['task']} failed: {one['cause']} (see {one['log']})" for one in summary["failures"]
     ]
     return Group(table, *lines)
+
+
+@contextmanager
+def stepping() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal. A log gets a line whenever what is being done changes."""
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reading the headers", total=None)
+
+        def show(doing: str, done: int, total: int) -> None:
+            if not console.is_terminal and doing != bar.tasks[0].description:
+                console.print(f"{done / total:.0%} {doing}")
+            bar.update(task, description=doing, completed=done, total=total)
+
+        yield show
 
 
 @contextmanager

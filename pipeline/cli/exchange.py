@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.display import console
+from pipeline.cli.display import console, stepping
 from pipeline.cli.options import Directory, Output, Overrides, configuration
 from pipeline.errors import WigglesError
 from pipeline.store.paths import RunFolder
@@ -24,7 +24,8 @@ Observation = Annotated[
 
 def init(
     preset: Annotated[
-        str, typer.Argument(metavar="PRESET", help="demo, workstation, production or paper.")
+        str,
+        typer.Argument(metavar="PRESET", help="demo, survey, workstation, production or paper."),
     ] = "demo",
     out: Annotated[
         Path | None, typer.Option("--out", metavar="FILE", help="Write this instead of printing.")
@@ -115,12 +116,40 @@ def export(
         console.print(f"Wrote {path}: {what} of seed {seed} in the suite {suite}")
 
 
+def with_each_psf_named(arguments: list[str]) -> list[str]:
+    """`--psf a b` as `--psf a --psf b`, since an option of typer's takes one value."""
+    named: list[str] = []
+    for argument in arguments:
+        if named[-2:-1] == ["--psf"] and not argument.startswith("-"):
+            named.append("--psf")
+        named.append(argument)
+    return named
+
+
 def restore(
     directory: Directory,
-    cube: Annotated[
-        Path, typer.Argument(metavar="CUBE", help="An npy, HDF5, FITS or bigfile cube in mK.")
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="An npy, HDF5, FITS or bigfile cube in mK; or with --psf, dirty FITS images.",
+        ),
     ],
     out: File,
+    psf: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE...", help="The images' PSFs: cubes, or quoted patterns."),
+    ] = None,
+    noise: Annotated[
+        float | None,
+        typer.Option(metavar="JY", help="One channel's rms in Jy/beam. The default is measured."),
+    ] = None,
+    dish_diameter: Annotated[
+        float | None,
+        typer.Option(
+            metavar="METRES", help="The default is MeerKAT's for its images, or the run's."
+        ),
+    ] = None,
     noisy: Annotated[
         bool | None,
         typer.Option(
@@ -133,7 +162,18 @@ def restore(
     dataset: Dataset = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Restore a cube of your own with a run's trained model."""
+    """Restore a cube of your own, or a telescope's images, with a run's trained model."""
+    if psf:
+        from pipeline.api.imaging import Images, restore_images
+
+        images = Images(files, psf, noise, dish_diameter)
+        with stepping() as progress:
+            restored = restore_images(images, directory, observation, out, overwrite, progress)
+        console.print(f"{restored.cautions}\nWrote {out} and {out.with_suffix('.html')}".strip())
+        return
+    if len(files) > 1 or noise or dish_diameter:
+        raise WigglesError("several files, --noise and --dish-diameter are for images with --psf")
+
     from pipeline.api import opening, runs
     from pipeline.api.exchange import open_cube
     from pipeline.api.exporting import save_cube, writing
@@ -141,7 +181,7 @@ def restore(
 
     cube_format(out)
     config = opening.open_config(directory, observation=observation)
-    observed = open_cube(cube, dataset)
+    observed = open_cube(files[0], dataset)
     with writing(out, overwrite) as (draft, _):
         restored = runs.restore(observed, directory, noisy, observation, mask=mask)
         restored.attrs["fits_header"] = observed.attrs.get("fits_header")

@@ -1,12 +1,16 @@
 """The settings that turn a true cube into an observed one."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from pipeline.config.physics import Cosmology
 from pipeline.config.section import Choice, Section
+
+Bands = tuple[tuple[float, float], ...]
 
 
 class Foreground(Section):
@@ -18,6 +22,42 @@ class Foreground(Section):
     """Width in h/Mpc of the band lost above the wedge."""
     k_min: float = Field(0.3, ge=0)
     """Every mode below this wavenumber in h/Mpc is lost too."""
+
+
+class TelescopeSettings(Section):
+    """How true to life the observation is. All but `model` are for a mosaic."""
+
+    model: Choice[Literal["ideal", "mosaic"]] = "ideal"
+    """`ideal` is a perfect mask and tiles of noise; `mosaic` has foregrounds, beams and PSFs."""
+    flagged_fraction: float = Field(0.0, ge=0, le=0.5)
+    """Share of the channels that are flagged at random."""
+    flag_known_bands: bool = True
+    """Also flag the bands that MeerKAT loses: 768–778, 801–821 and 925–960 MHz."""
+    flagged_bands: tuple[tuple[float, float], ...] = Field(())
+    """Further bands to flag, in MHz, as in `[[700, 702], [715.5, 716]]`."""
+    gain_error: float = Field(0.0, ge=0, le=0.1)
+    """The rms error of each pointing's gain, which is independent from channel to channel."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Of the foregrounds, the random flags and the gains, which all boxes share."""
+
+    @property
+    def is_mosaic(self) -> bool:
+        return self.model == "mosaic"
+
+    @field_validator("flagged_bands", mode="wrap")
+    @classmethod
+    def _check_bands(cls, given: Any, parse: Callable[[Any], Bands]) -> Bands:
+        with suppress(ValidationError):
+            bands = parse(given)
+            if all(100 < low <= high < 2000 for low, high in bands):
+                return tuple(sorted(bands))
+        raise ValueError("should be a list of [low, high] in MHz, as in [[700, 702]]")
+
+    @model_validator(mode="after")
+    def _check_model(self) -> Self:
+        if not self.is_mosaic and self.model_dump(exclude_defaults=True):
+            raise ValueError('flags, gains and their seed need model = "mosaic"')
+        return self
 
 
 class Noise(Section):

@@ -30,6 +30,7 @@ class Observation:
     def settings(self) -> dict[str, Any]:
         config = self.config
         settings = canonical(
+            telescope=config.telescope,
             foreground=config.foreground,
             noise=config.noise,
             training=config.training,
@@ -40,7 +41,16 @@ class Observation:
             settings |= canonical(prior=config.prior)
         return settings | self.implied
 
+    def training_settings(self) -> dict[str, Any]:
+        """Under a mosaic, training draws depths, cuts and flags of its own."""
+        settings = self.settings()
+        if not self.config.telescope.is_mosaic:
+            return settings
+        drawn = ("telescope.", "foreground.", "noise.hours")
+        kept = {key: x for key, x in settings.items() if not key.startswith(drawn)}
+        return kept | {"telescope.model": self.config.telescope.model}
+
 
 def is_about_telescope(key: str) -> bool:
     """Any other setting of an observation is about its training."""
-    return key.startswith(("foreground.", "noise."))
+    return key.startswith(("telescope.", "foreground.", "noise."))

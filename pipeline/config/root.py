@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from pipeline.config.cluster import Cluster
-from pipeline.config.instrument import Foreground, Noise
+from pipeline.config.instrument import Foreground, Noise, TelescopeSettings
 from pipeline.config.physics import Box, Cosmology, Halos, Hydrogen
 from pipeline.config.prior import Prior
 from pipeline.config.section import Name, Section
@@ -84,6 +84,7 @@ class Config(Section):
     halos: Halos = Halos()
     hydrogen: Hydrogen = Hydrogen()
     prior: Prior = Prior()
+    telescope: TelescopeSettings = TelescopeSettings()
     foreground: Foreground = Foreground()
     noise: Noise = Noise()
     training: Training = Training()
@@ -114,6 +115,16 @@ class Config(Section):
     def _check_matter_is_kept(self) -> Self:
         if self.training.prior == "wide" and not self.storage.matter:
             raise ValueError('training.prior = "wide" repaints the matter, so needs storage.matter')
+        return self
+
+    @model_validator(mode="after")
+    def _check_mosaic(self) -> Self:
+        needed = (self.noise.recipe, self.training.model) == ("physical", "unrolled")
+        if self.telescope.is_mosaic and not needed:
+            raise ValueError(
+                'telescope.model = "mosaic" needs noise.recipe = "physical" and '
+                'training.model = "unrolled"'
+            )
         return self
 
 

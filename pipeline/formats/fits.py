@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 from astropy.wcs import WCS
@@ -14,6 +15,7 @@ from pipeline.formats.fits_axes import BoxAxes, SkyAxes, axes_of
 from pipeline.formats.stored import choose, header_number
 
 OMEGA_M = "OMEGA_M"  # our keyword for the cosmology that relates cells to angles and frequencies
+WEIGHTS = "WEIGHTS"
 # These describe an image's own values, so they are false of another on the same sky.
 _VALUE_KEYWORDS = ("BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX", "CHECKSUM", "DATASUM")
 
@@ -75,6 +77,19 @@ def write_fits_cube(path: Path, cube: Cube, name: str, sky: SkyPosition | None) 
     fits.writeto(path, data, header, output_verify="silentfix+ignore", overwrite=True)
 
 
+def write_restored_image(path: Path, cube: xr.DataArray) -> None:
+    """With its `weights` in an extension, on the coordinates of its `fits_header`."""
+    header = fits.Header.fromstring(cube.attrs["fits_header"])
+    order = slice(None, None, -1 if header["CDELT3"] > 0 else 1)
+    image = fits.PrimaryHDU(cube.values[..., order].T, header)
+    weights = fits.ImageHDU(cube.weights.values[..., order].T, header, WEIGHTS)
+    image.header.update(BUNIT=MILLIKELVIN, BTYPE=cube.name)
+    weights.header.update(BUNIT=cube.weights.units)
+    if cube.attrs["cautions"]:
+        image.header.add_comment(cube.attrs["cautions"])
+    fits.HDUList([image, weights]).writeto(path)
+
+
 def _read_image(path: Path, name: str | None) -> tuple[fits.Header, np.ndarray]:
     try:
         # astropy warns of a truncation before failing on it.
@@ -83,6 +98,8 @@ def _read_image(path: Path, name: str | None) -> tuple[fits.Header, np.ndarray]:
             fits.open(path, memmap=False) as file,
         ):
             images = {h.name: h for h in file if h.is_image and h.header["NAXIS"] >= 3}
+            if not name and len(images) > 1:
+                images.pop(WEIGHTS, None)
             image = images[choose(path, "cube", list(images), name and name.upper())]
             image.verify("silentfix+ignore")
             return image.header, image.data

@@ -89,6 +89,26 @@ def axes_of(source: object, header: fits.Header) -> SkyAxes | BoxAxes | None:
         raise WigglesError(f"{source} has world coordinates that are not valid: {cause}") from None
 
 
+def sky_and_frequencies(
+    source: object, header: fits.Header, axes: SkyAxes
+) -> tuple[WCS, np.ndarray, np.ndarray]:
+    """The projection of x and y, and each channel's frequency and width in MHz."""
+    with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+        wcs = WCS(_respelled(header))
+        sky = wcs.sub([axis + 1 for axis in axes.order[:2]])
+    if not (sky.is_celestial and len(sky.wcs.ctype[0]) == len("RA---SIN")):
+        raise WigglesError(f"{source} names no projection of the sky, as in RA---SIN and DEC--SIN")
+    edges = _megahertz(wcs, np.arange(header[f"NAXIS{axes.order[2] + 1}"] + 1) - 0.5)
+    return sky, (edges[1:] + edges[:-1]) / 2, np.abs(np.diff(edges))
+
+
+def _megahertz(wcs: WCS, channels: np.ndarray) -> np.ndarray:
+    line = wcs.sub([wcs.wcs.spec + 1])
+    if not line.wcs.ctype[0].startswith("FREQ"):
+        line.wcs.sptr("FREQ-???")
+    return line.pixel_to_world_values(channels) / 1e6
+
+
 def _respelled(header: fits.Header) -> fits.Header:
     header = header.copy()
     for key in header["CTYPE?"]:
@@ -186,11 +206,7 @@ def _sky_axes(source: object, header: fits.Header, wcs: WCS, shape: np.ndarray) 
     rest = _other_axes(source, names, shape, [*across, spectral])
 
     centre = (shape - 1) / 2
-    line = wcs.sub([spectral + 1])
-    if not line.wcs.ctype[0].startswith("FREQ"):
-        line.wcs.sptr("FREQ-???")
-    channels = centre[spectral] + np.array([-0.5, 0, 0.5])
-    near, middle, far = line.pixel_to_world_values(channels) / 1e6
+    near, middle, far = _megahertz(wcs, centre[spectral] + np.array([-0.5, 0, 0.5]))
     hint, key, unit = "", f"CUNIT{spectral + 1}", str(wcs.wcs.cunit[spectral])
     if unit and not header.get(key):
         hint = f"; with no {key}, its {names[spectral]} axis is read in {unit}"

@@ -28,13 +28,22 @@ def tiled_noise(variance: np.ndarray, shape: Shape, seed: int, stream: str) -> n
     return noise
 
 
+def white_modes(shape: Shape, seed: int, stream: str) -> np.ndarray:
+    """The (kx, ky ≥ 0, channel) modes of images whose pixels are independent, with an rms of 1."""
+    nx, ny, channels = shape
+    rms = np.full((nx, ny // 2 + 1), np.sqrt(nx * ny), np.float32)
+    # The inverse transform keeps only the Hermitian half of these columns.
+    rms[:, [0, -1]] *= np.sqrt(2)
+    return _draw(rms, channels, stream_key(seed, stream))
+
+
 @kernel
 def _draw(rms: np.ndarray, pairs: int, key: np.uint64) -> np.ndarray:
-    tile = len(rms)
-    modes = np.empty((tile, tile, pairs), np.complex64)
-    for u, v in np.ndindex(tile, tile):
+    rows, columns = rms.shape
+    modes = np.empty((rows, columns, pairs), np.complex64)
+    for u, v in np.ndindex(rows, columns):
         for pair in range(pairs):
-            modulus, phase = polar_normal(key, (pair * tile + u) * tile + v)
+            modulus, phase = polar_normal(key, (pair * rows + u) * columns + v)
             modulus *= rms[u, v]
             modes[u, v, pair] = complex(modulus * np.cos(phase), modulus * np.sin(phase))
     return modes

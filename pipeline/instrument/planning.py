@@ -7,6 +7,7 @@ import numpy as np
 from scipy import constants
 
 from pipeline.config import Config
+from pipeline.config.physics import Cosmology
 from pipeline.cosmology.background import comoving_distance, expansion_rate
 from pipeline.errors import WigglesError
 from pipeline.instrument.dishes import (
@@ -15,13 +16,17 @@ from pipeline.instrument.dishes import (
     observing_dishes,
     track_samples,
 )
+from pipeline.instrument.flags import KNOWN_BANDS
+from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.telescope import Telescope, mirror
 from pipeline.numerics.constants import HUBBLE, LIGHT_SPEED, REST_FREQUENCY
 
 # Band 1 ends at 350 MHz, and band 2 starts at 950 MHz.
 HIGHEST_REDSHIFT = 3.06
 BAND_2 = 950.0
-SMALLEST_TILE = 4
+SMALLEST_TILE, LARGEST_MOSAIC_TILE = 4, 128
+# Along a side of a tile's uv cell. The bins of a mosaic's baselines are then about a metre wide.
+BINS_PER_CELL = 15
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,19 @@ class Sightline:
 
 
 def sightline(config: Config) -> Sightline:
-    a = config.box.scale_factor
-    megahertz_per_length = REST_FREQUENCY * a**2 * HUBBLE * expansion_rate(config.cosmology, a)
-    width = megahertz_per_length / LIGHT_SPEED * config.box.cell_size
-    return Sightline(comoving_distance(config.cosmology, a), REST_FREQUENCY * a, width)
+    return sightline_at(config.cosmology, config.box.scale_factor, config.box.cell_size)
+
+
+def sightline_at(cosmology: Cosmology, a: float, cell_size: float) -> Sightline:
+    megahertz_per_length = REST_FREQUENCY * a**2 * HUBBLE * expansion_rate(cosmology, a)
+    width = megahertz_per_length / LIGHT_SPEED * cell_size
+    return Sightline(comoving_distance(cosmology, a), REST_FREQUENCY * a, width)
+
+
+def horizon_slope(cosmology: Cosmology, a: float) -> float:
+    """The k∥/k⊥ of a foreground on the horizon."""
+    speed = a * HUBBLE * expansion_rate(cosmology, a)
+    return float(speed * (comoving_distance(cosmology, a) / LIGHT_SPEED))
 
 
 def system_temperature(frequency: float) -> float:
@@ -98,9 +112,8 @@ def plan_telescope(config: Config) -> Telescope:
         sampled = weight > 0
         weight[sampled] = 1 / weight[sampled]
 
-    horizon = box.scale_factor * HUBBLE * expansion_rate(config.cosmology, box.scale_factor)
-    horizon *= line.distance / LIGHT_SPEED
-    return Telescope(
+    horizon = horizon_slope(config.cosmology, box.scale_factor)
+    ideal = Telescope(
         cell_size=box.cell_size,
         wedge_slope=float(horizon * np.sin(np.radians(config.foreground.wedge_angle))),
         buffer=config.foreground.buffer,
@@ -110,4 +123,29 @@ def plan_telescope(config: Config) -> Telescope:
         sampled=sampled,
         system_temperature=temperature,
         hours=noise.hours,
+    )
+    if not config.telescope.is_mosaic:
+        return ideal
+    if tile > LARGEST_MOSAIC_TILE:
+        raise WigglesError(
+            f"a pointing is {tile} cells wide, and a mosaic can have at most "
+            f"{LARGEST_MOSAIC_TILE}: use larger cells"
+        )
+    bins, settings = BINS_PER_CELL * tile | 1, config.telescope
+    bin_metres = wavelength / (bins * pixel)
+    bands = [*settings.flagged_bands, *(KNOWN_BANDS if settings.flag_known_bands else ())]
+    return Mosaic(
+        **vars(ideal),
+        baselines=np.fft.fftshift(count_visibilities(dishes, noise, bins, bin_metres)).astype("i4"),
+        bin_metres=bin_metres,
+        dish_diameter=diameter,
+        pixel=pixel,
+        frequency=line.frequency,
+        channel_width=line.channel_width,
+        horizon_slope=horizon,
+        dirty_rms=float(image_rms),
+        flagged_fraction=settings.flagged_fraction,
+        flagged_bands=np.reshape(bands, (-1, 2)).astype(float),
+        gain_error=settings.gain_error,
+        seed=settings.seed,
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.noise import tiled_noise
 from pipeline.mesh import fft
 from pipeline.mesh.grid import Grid, Shape
@@ -11,7 +12,10 @@ from pipeline.mesh.grid import Grid, Shape
 
 @dataclass(frozen=True, eq=False)
 class Telescope:
-    """Everything about an observation that does not depend on the sky. Cubes are in mK."""
+    """Everything about an observation that does not depend on the sky. Cubes are in mK.
+
+    This is the ideal one, with a perfect mask and a tile of noise for each pointing.
+    """
 
     cell_size: float
     """Mpc/h."""
@@ -46,6 +50,10 @@ class Telescope:
         cube = np.asarray(cube, np.float32)
         return fft.convolve(cube, lambda plane, y: np.multiply(plane, kept[:, y], out=plane))
 
+    def coverage(self, shape: Shape, noisy: bool = True) -> Coverage | None:
+        """What a restorer must be told about a cube. Under a perfect mask `kept_modes` says all."""
+        return None
+
     def kept_modes(self, shape: Shape) -> np.ndarray:
         """The weight of each mode of a real FFT, which for a perfect mask is True or False."""
         grid = self.grid(shape)
@@ -74,7 +82,17 @@ class Telescope:
         return len(self.noise_power)
 
     def pointings(self, shape: Shape) -> int:
-        return -(-shape[0] // self.tile) * -(-shape[1] // self.tile)
+        return len(self.pointing_starts(shape[0])) * len(self.pointing_starts(shape[1]))
+
+    def pointing_starts(self, cells: int) -> np.ndarray:
+        """The first cell of each pointing's tile, along a side."""
+        return np.arange(0, cells, self.tile)
+
+    def places_in_tile(self, cells: int) -> np.ndarray:
+        """Where each cell along a side lies in the tile of the nearest pointing."""
+        places = np.arange(cells)[:, None] - self.pointing_starts(cells)
+        nearest = np.abs(places - (self.tile - 1) / 2).argmin(axis=1)
+        return places[np.arange(cells), nearest].clip(0, self.tile - 1)
 
 
 def mirror(plane: np.ndarray) -> np.ndarray:

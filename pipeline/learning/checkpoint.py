@@ -15,6 +15,8 @@ from pipeline.config.cases import Case
 from pipeline.config.prior import Prior
 from pipeline.config.training import Training
 from pipeline.errors import WigglesError
+from pipeline.instrument.coverage import Coverage
+from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.telescope import Telescope
 from pipeline.learning.inference import Inferred, Regression
 from pipeline.learning.restorers import build_restorer
@@ -40,10 +42,15 @@ class Checkpoint:
     """With the next, what a finished wide model needs to infer the hydrogen."""
     regression: Regression | None = None
 
-    def infer(self, observed: np.ndarray) -> Inferred | None:
-        """The hydrogen of a masked cube in mK, if the model adapts to it."""
+    @property
+    def is_for_mosaic(self) -> bool:
+        """If so it is told each cube's coverage, and of its own telescope only the array counts."""
+        return isinstance(self.telescope, Mosaic)
+
+    def infer(self, observed: np.ndarray, coverage: Coverage | None = None) -> Inferred | None:
+        """The hydrogen of a filtered cube in mK, if the model adapts to it."""
         if self.prior and self.regression:
-            return self.regression.infer(self.prior, self.telescope, observed)
+            return self.regression.infer(self.prior, observed, coverage)
         return None
 
     def checksum(self) -> str:
@@ -63,7 +70,7 @@ class Checkpoint:
             )
         # Building draws initial weights, which must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
-            restorer = build_restorer(self.settings)
+            restorer = build_restorer(self.settings, self.is_for_mosaic)
         try:
             restorer.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -96,7 +103,8 @@ class Checkpoint:
             raise WigglesError(f"{path} is damaged") from None
         if (version := saved.pop("format")) > FORMAT:
             raise WigglesError(f"{path} is in format {version}, from a later wiggles")
-        telescope = Telescope(**_with_arrays(saved.pop("survey")))
+        survey = _with_arrays(saved.pop("survey"))
+        telescope = Mosaic(**survey) if "baselines" in survey else Telescope(**survey)
         if saved.get("regression"):
             saved["prior"] = Prior(**saved["prior"])
             saved["regression"] = Regression(**_with_arrays(saved["regression"]))

@@ -6,11 +6,12 @@ Times are core-seconds on a server core of 2025, and memory is in bytes.
 import math
 from typing import NamedTuple
 
-from pipeline.config.training import Training
+from pipeline.config import Config
 
 # A U-Net restores a large box in tiles, which overlap by more than its receptive field.
 UNET_TILE, UNET_MARGIN, UNET_STRIDE = 128, 24, 4
-REPAINTING_SECONDS = 3e-7  # For each cell of a sample.
+REPAINTING_SECONDS, IMAGINING_SECONDS = 3e-7, 3e-7  # For each cell of a sample.
+MOSAIC_SECONDS, MOSAIC_BYTES = 8e-7, 120  # To observe each cell of a box, in both cases.
 
 
 class Demand(NamedTuple):
@@ -18,20 +19,27 @@ class Demand(NamedTuple):
     memory: float
 
 
-def training_step(settings: Training, box_side: int) -> Demand:
+def training_step(config: Config) -> Demand:
     """Of one process. Models other than the U-Net are all taken to cost what the default does."""
-    cells = settings.batch * min(settings.crop, box_side) ** 3
+    settings = config.training
+    cells = settings.batch * min(settings.crop, config.box.particles) ** 3
     if settings.model == "unet":
         seconds, memory = 1.5e-7 * settings.channels, 150 * settings.channels
     else:
         seconds, memory = 5.4e-8 * settings.rounds, 100 * settings.rounds
+    if config.telescope.is_mosaic:
+        seconds, memory = 2 * seconds + IMAGINING_SECONDS, 2 * memory
     if settings.prior == "wide":
         seconds += REPAINTING_SECONDS
     return Demand(seconds * cells, memory * cells)
 
 
-def restoration(settings: Training, box_side: int) -> Demand:
-    """Of one box, without and with noise."""
+def restoration(config: Config, box_side: int | None = None) -> Demand:
+    """Of one box, or of a block with that side, without and with noise."""
+    settings, box_side = config.training, box_side or config.box.particles
+    if config.telescope.is_mosaic:
+        seconds = MOSAIC_SECONDS + 1.2e-7 * settings.rounds
+        return Demand(seconds * box_side**3, MOSAIC_BYTES * box_side**3)
     cubes = 46 * box_side**3
     if settings.model != "unet":
         return Demand(4.3e-8 * settings.rounds * box_side**3, cubes)

@@ -14,8 +14,9 @@ from scipy.spatial.distance import cdist
 
 from pipeline.config.prior import Prior
 from pipeline.hydrogen.prior import values_at
-from pipeline.instrument.telescope import Telescope
+from pipeline.instrument.coverage import Coverage
 from pipeline.mesh import fft
+from pipeline.mesh.grid import Grid
 from pipeline.numerics.jit import reordering_kernel
 from pipeline.numerics.threads import parallel_map
 
@@ -30,15 +31,34 @@ FOLDS = 10
 PRIOR_SPREAD = 3**-0.5  # The rms of an even draw from −1 to 1.
 
 
-def summarise(telescope: Telescope, observed: np.ndarray) -> np.ndarray:
-    """For each smoothing, the log of the cube's rms and the shape of its distribution."""
-    grid, modes = telescope.grid(observed.shape), fft.forward(observed)
+def summarise(observed: np.ndarray, coverage: Coverage | None = None) -> np.ndarray:
+    """For each smoothing, the log of the cube's rms and the shape of its distribution.
+
+    Of a survey only the well covered pixels count. Their variance is taken less the noise's, and
+    over the share of the modes that is kept, so that it says more of the sky than of the survey.
+    """
+    if coverage is None:
+        return _smoothed_shapes(observed)
+    footprint = coverage.footprint
+    data = _smoothed_shapes(observed, footprint).reshape(-1, 7)
+    noise, kept = coverage.smoothed_variances(product(ACROSS, ALONG))
+    variance = np.exp(2 * data[:, 0])
+    signal_share = (1 - noise / variance).clip(0, 1)
+    # Softened, since where the noise swamps the hydrogen the difference is mostly chance.
+    power = np.log(variance * (signal_share + 0.05) / kept) / 2
+    return np.concatenate([power, data[:, 1:].ravel(), signal_share, coverage.conditions(1)])
+
+
+def _smoothed_shapes(observed: np.ndarray, footprint: np.ndarray | None = None) -> np.ndarray:
+    grid, modes = Grid(observed.shape, 1), fft.forward(observed)
     kx, ky, kz = (np.float32(k / grid.nyquist) for k in grid.wavenumbers())
     work, summary = np.empty_like(modes), []
     for across, along in product(ACROSS, ALONG):
         np.multiply(modes, np.exp(-(kx**2 + ky**2) / (2 * across**2)), out=work)
         work *= np.exp(-(kz**2) / (2 * along**2))
         cube = fft.inverse(work, work=work)
+        if footprint is not None:
+            cube = cube[footprint][None]
         rms = np.sqrt(np.mean(parallel_map(_mean_square, cube))) or 1.0
         shapes = parallel_map(partial(_shape, np.float32(1 / rms)), cube)
         summary += [np.log(rms), *np.mean(shapes, axis=0)]
@@ -120,10 +140,11 @@ class Regression:
         best = np.log(errors).sum(axis=1).argmin()
         return cls(summaries, solve(RIDGES[best], np.ones(len(points), bool)), errors[best], cells)
 
-    def infer(self, prior: Prior, telescope: Telescope, observed: np.ndarray) -> Inferred:
-        point = _kernel(summarise(telescope, observed)[None], self.summaries)[0] @ self.weights
+    def infer(self, prior: Prior, observed: np.ndarray, coverage: Coverage | None) -> Inferred:
+        point = _kernel(summarise(observed, coverage)[None], self.summaries)[0] @ self.weights
+        cells = observed.size * (coverage.footprint.mean() if coverage else 1)
         # A larger cube gains little, since the regression is as cautious as its mocks called for.
-        widening = np.sqrt(max(1, self.cells / observed.size))
+        widening = np.sqrt(max(1, self.cells / cells))
         return Inferred(point.clip(-1, 1), np.minimum(widening * self.errors, PRIOR_SPREAD), prior)
 
 

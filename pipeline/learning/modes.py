@@ -27,6 +27,8 @@ class Modes:
     """(x, y), in units of the Nyquist wavenumber like the next."""
     k_par: Tensor
     """(kz,)."""
+    inputs: tuple[Tensor, ...] = ()
+    """Under a perfect mask every cell is observed alike, so none needs describing."""
 
     @classmethod
     def of(cls, telescope: Telescope, shape: Shape, device: torch.device) -> Self:
@@ -39,6 +41,18 @@ class Modes:
     def kept_real(self) -> Tensor:
         """`kept`, for the modes of `real_modes`."""
         return self.kept.repeat_interleave(2, -1)
+
+    @property
+    def k_along(self) -> Tensor:
+        """`k_par`, for the same."""
+        return self.k_par.repeat_interleave(2)
+
+    def spectrum(self, cubes: Tensor) -> Tensor:
+        return real_modes(cubes)
+
+    def residual(self, data: Tensor, parts: Tensor, y: slice) -> Tensor:
+        """The observed modes, less what the telescope would see of `parts`."""
+        return data[:, :, y].addcmul(parts, self.kept_real[:, y], value=-1)
 
     def filtered(self, cubes: Tensor, response: Response) -> Tensor:
         """Change the modes of float32 cubes, which may be overwritten."""

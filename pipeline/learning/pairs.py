@@ -27,4 +27,5 @@ class Pairs(Dataset[tuple[Tensor, Tensor]]):
     def _pair(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         (sample,) = self._sampler.from_block(number, [number])
         true, noisy = sample.pair * np.float32(sample.mean_tb)
-        return np.ascontiguousarray(self._sampler.telescope.filter(noisy)), true
+        observed = noisy if sample.coverage else self._sampler.telescope.filter(noisy)
+        return np.ascontiguousarray(observed), true

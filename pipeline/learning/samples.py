@@ -1,6 +1,9 @@
 """Training samples: crops of true cubes, turned at random, with fresh noise.
 
-A crop is treated as a small periodic box and masked as one. Sample i is the same whenever and
+Under a perfect mask a crop is treated as a small periodic box. Under a mosaic it is a long block,
+seen by a survey that is drawn at random.
+
+Sample i is the same whenever and
 wherever it is drawn, so an interrupted training resumes exactly.
 """
 
@@ -16,8 +19,12 @@ import numpy as np
 
 from pipeline.config.cases import Case
 from pipeline.errors import WigglesError
+from pipeline.instrument.coverage import Coverage
+from pipeline.instrument.imagined import imagined_observation
+from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.telescope import Telescope
 from pipeline.learning.schedule import FIRST_BOXES
+from pipeline.mesh.grid import Shape
 from pipeline.numerics.threads import thread_count, thread_pool
 
 # Crops come from blocks of whole Zarr chunks, so that one read serves several.
@@ -53,10 +60,18 @@ class TrueBox(Protocol):
 
 class Sample(NamedTuple):
     pair: np.ndarray
-    """The truth, and the truth with any noise, as T_b/T̄_b − 1."""
+    """The truth and the data, as T_b/T̄_b − 1. A perfect mask has yet to be applied to the data."""
     mean_tb: float
     """That T̄_b, in mK."""
     point: np.ndarray
+    coverage: Coverage | None
+
+
+def crop_shape(crop: int, box_side: int, telescope: Telescope) -> Shape:
+    """The sides are multiples of 4 like the setting, for models that halve their grid twice."""
+    # The filter costs a short band more, so a mosaic's samples are four times as deep as wide.
+    sides = (2 / 3, 2 / 3, 8 / 3) if isinstance(telescope, Mosaic) else (1, 1, 1)
+    return tuple(min(round(crop * side), box_side) // 4 * 4 for side in sides)
 
 
 def mean_of_first(boxes: Sequence[TrueBox]) -> float:
@@ -70,7 +85,7 @@ def random_block(box: TrueBox, side: int, random: np.random.Generator) -> Block:
     # Boxes to train on are cubes.
     cells = box.shape[0]
     corner = random.choice([*range(0, cells - side, CHUNK), cells - side], 3)
-    return box.read(_cube_at(corner, side))
+    return box.read(_region_at(corner, (side,) * 3))
 
 
 @dataclass
@@ -78,7 +93,7 @@ class Sampler:
     boxes: Sequence[TrueBox]
     boxes_in_use: Callable[[int], int] | None
     """How many of them a sample of a given number may come from, if not all."""
-    crop: int
+    shape: Shape
     mean_tb: float
     telescope: Telescope
     case: Case
@@ -103,7 +118,7 @@ class Sampler:
         box = self.boxes[
             block % (self.boxes_in_use(first) if self.boxes_in_use else len(self.boxes))
         ]
-        side = min(box.shape[0], max(BLOCK, self.crop + CHUNK))
+        side = min(box.shape[0], max(BLOCK, self.shape[0] + CHUNK, self.shape[2]))
         contents = random_block(box, side, np.random.default_rng([self.seed, 0, block]))
         return [self._sample(contents, side, number) for number in numbers]
 
@@ -115,17 +130,20 @@ class Sampler:
 
     def _sample(self, block: Block, side: int, number: int) -> Sample:
         random = np.random.default_rng([self.seed, 1, number])
-        corner = random.integers(side - self.crop + 1, size=3)
+        corner = random.integers(side + 1 - np.array(self.shape))
         # The line of sight is special, so only x and y may trade places.
         flips, axes = np.flatnonzero(random.integers(2, size=3)), (*random.permutation(2), 2)
-        sky = block(_cube_at(corner, self.crop), int(random.integers(2**62)))
+        sky = block(_region_at(corner, self.shape), int(random.integers(2**62)))
         crop = np.flip(sky.delta_tb, tuple(flips)).transpose(axes)
         mean_tb = self.mean_tb * sky.omega_factor
         pair = np.stack([crop, crop]) + np.float32(sky.mean_tb - mean_tb)
-        if self.case is Case.NOISY:
-            pair[1] += self.telescope.noise(crop.shape, number, f"training {self.seed}")
-        return Sample(pair / np.float32(mean_tb), mean_tb, sky.point.astype(np.float32))
+        coverage, stream = None, f"training {self.seed}"
+        if isinstance(self.telescope, Mosaic):
+            pair[1], coverage = imagined_observation(self.telescope, pair[0], number, stream)
+        elif self.case is Case.NOISY:
+            pair[1] += self.telescope.noise(crop.shape, number, stream)
+        return Sample(pair / np.float32(mean_tb), mean_tb, sky.point.astype(np.float32), coverage)
 
 
-def _cube_at(corner: np.ndarray, side: int) -> Region:
-    return tuple(slice(start, start + side) for start in corner)
+def _region_at(corner: np.ndarray, shape: Shape) -> Region:
+    return tuple(slice(start, start + side) for start, side in zip(corner, shape, strict=True))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from pipeline.config.cases import Case
 from pipeline.config.training import Training
 from pipeline.errors import WigglesError
+from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.telescope import Telescope
 from pipeline.learning.checkpoint import Checkpoint
 from pipeline.learning.hardware import (
@@ -24,8 +25,9 @@ from pipeline.learning.hardware import (
 from pipeline.learning.losses import Loss, build_loss
 from pipeline.learning.modes import Modes
 from pipeline.learning.restorers import build_restorer
-from pipeline.learning.samples import Sample, Sampler, TrueBox, mean_of_first
+from pipeline.learning.samples import Sample, Sampler, TrueBox, crop_shape, mean_of_first
 from pipeline.learning.schedule import boxes_in_use, crops_per_read, learning_rate
+from pipeline.learning.survey_modes import restore_survey
 
 VALIDATION_SAMPLES = 16
 
@@ -35,7 +37,7 @@ def begin(
 ) -> Checkpoint:
     with torch.random.fork_rng(devices=[]):
         torch.random.default_generator.manual_seed(settings.seed)
-        weights = build_restorer(settings).state_dict()
+        weights = build_restorer(settings, isinstance(telescope, Mosaic)).state_dict()
     return Checkpoint(settings.completed(), telescope, case, mean_of_first(boxes), weights)
 
 
@@ -51,19 +53,27 @@ class _Objective(nn.Module):
         pairs = torch.from_numpy(np.stack([one.pair for one in samples])).to(device)
         points = torch.from_numpy(np.stack([one.point for one in samples])).to(device)
         truth, noisy = pairs.unbind(1)
+        if coverages := [one.coverage for one in samples if one.coverage]:
+            each = zip(noisy.split(1), coverages, samples, strict=True)
+            restored = torch.cat(
+                [restore_survey(self.restorer, x, told, s.mean_tb, s.point) for x, told, s in each]
+            )
+            # Nothing is asked of the cells that were not observed.
+            gain = torch.from_numpy(np.stack([one.gain for one in coverages])).to(device)
+            return self.loss(gain * restored, gain * truth, modes)
         observed = modes.filtered(noisy, lambda parts, y: parts * modes.kept_real[:, y])
         with mixed_precision(device):
             restored = self.restorer(observed, modes, *([points] if points.numel() else []))
         return self.loss(restored.float(), truth, modes)
 
 
-def training_sampler(start: Checkpoint, boxes: Sequence[TrueBox], crop: int) -> Sampler:
+def training_sampler(start: Checkpoint, boxes: Sequence[TrueBox]) -> Sampler:
     settings = start.settings
     per_step = settings.batch * settings.processes
     return Sampler(
         boxes,
         lambda number: boxes_in_use(settings, number // per_step, len(boxes)),
-        crop,
+        crop_shape(settings.crop, boxes[0].shape[0], start.telescope),
         start.mean_tb,
         start.telescope,
         start.case,
@@ -86,9 +96,8 @@ def train(
     restorer = start.restorer().to(device)
     if not any(weights.numel() for weights in restorer.parameters()):
         return replace(start, step=stop)
-    # A multiple of 4 like the setting itself, for models that halve their grid twice.
-    crop = min(settings.crop, min(boxes[0].shape) // 4 * 4)
-    modes = Modes.of(start.telescope, (crop,) * 3, device)
+    sampler = training_sampler(start, boxes)
+    modes = Modes.of(start.telescope, sampler.shape, device)
     objective = _Objective(restorer, build_loss(settings, modes, start.case), modes)
     shared: nn.Module = objective
     if settings.processes > 1:
@@ -98,7 +107,6 @@ def train(
         optimiser.load_state_dict(start.optimiser)
 
     per_step = settings.batch * settings.processes
-    sampler = training_sampler(start, boxes, crop)
     samples = sampler.draw(range(start.step * per_step + rank, stop * per_step, settings.processes))
     total = torch.zeros((), device=device)
     for step in range(start.step, stop):

@@ -17,6 +17,11 @@ def stream_key(seed: int, stage: str) -> np.uint64:
     return np.uint64(int.from_bytes(hashlib.sha256(name).digest()[:8], "little"))
 
 
+def frozen_random(seed: int, stage: str) -> np.random.RandomState:
+    """For the few draws outside kernels. NumPy has promised never to change this generator."""
+    return np.random.RandomState(int(stream_key(seed, stage)) % 2**32)
+
+
 @inline
 def bits(key: np.uint64, counter: int) -> np.uint64:
     """64 random bits, which may serve as the key of a sub-stream."""

@@ -1,6 +1,7 @@
 """Figures about the run itself: its training, its observing time and its validation."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ from pipeline.report.canvas import (
     logarithmic,
     panels,
 )
+
+HARDSHIPS = {
+    "flagged_fraction": "share of the channels flagged at random",
+    "gain_error": "gain error",
+    "buffer": "delay cut above the wedge [h/Mpc]",
+}
 
 
 def training(histories: Mapping[str, list[dict[str, Any]]]) -> Figure:
@@ -51,6 +58,19 @@ def observing_time(observations: Sequence[Mapping[str, Any]]) -> Figure:
     legend(correlation)
     for axes in (cost, correlation):
         logarithmic(axes, "x")
+    return figure
+
+
+def hardships(table: Mapping[str, Any]) -> Figure:
+    figure, (row,) = panels(1, len(HARDSHIPS), 3.0, sharey=True)
+    for axes, (name, label) in zip(row, HARDSHIPS.items(), strict=True):
+        ticks = [f"{value:g}" for value in table[name]["values"]]
+        curves = np.array(table[name]["correlation"], float).T
+        for (low, high), curve in zip(pairwise(table["k_edges"]), curves, strict=True):
+            axes.plot(ticks, curve, "o-", label=f"k from {low:g} to {high:g}")
+        axes.set(xlabel=label)
+    row[0].set(ylabel="r")
+    legend(row[0])
     return figure
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from pipeline.analysis.results import rejected_fits
 from pipeline.analysis.validation.check import COLUMNS, CONFIDENCE, Check, Finding, Plot
 from pipeline.config.cases import Case
 from pipeline.config.suites import WIGGLE
@@ -38,15 +39,18 @@ def report_page(
     }
     if any(results["training"].values()):
         figures["training"] = diagnostics.training(results["training"])
+    if results.get("hardships"):
+        figures["hardships"] = diagnostics.hardships(results["hardships"])
     if other_times:
         figures["observing_time"] = diagnostics.observing_time(times)
     extra = {name: one for name, one in results["suites"].items() if name != WIGGLE}
-    return _render(
+    return render(
         "report.html",
         findings,
         results=results,
         suite=suite,
         times=times,
+        doubts=rejected_fits(results),
         scene=scene,
         figures={name: inline(figure) for name, figure in figures.items()},
         extra=[(name, one, inline(spectra.robustness(one))) for name, one in extra.items()],
@@ -57,10 +61,10 @@ def report_page(
 
 
 def validation_page(findings: Sequence[Finding]) -> str:
-    return _render("validation.html", findings)
+    return render("validation.html", findings)
 
 
-def _render(template: str, findings: Sequence[Finding], **context: Any) -> str:
+def render(template: str, findings: Sequence[Finding], **context: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipeline.report", ""),
         autoescape=True,

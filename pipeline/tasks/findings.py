@@ -4,11 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.analysis.validation import hydrogen, illustris, instrument, linear, publication
+from pipeline.analysis.validation import (
+    hydrogen,
+    illustris,
+    instrument,
+    linear,
+    mosaic,
+    publication,
+)
 from pipeline.analysis.validation.check import Finding
 from pipeline.config import Config
 from pipeline.config.observations import Observation
 from pipeline.config.suites import NOWIGGLE
+from pipeline.instrument.mosaic import Mosaic
 from pipeline.store.manifest import Manifest
 from pipeline.store.paths import RunFolder
 from pipeline.tasks.calibration import CalibrationTable
@@ -59,6 +67,10 @@ def _telescope(
 ) -> Iterator[Finding]:
     config, telescope = observation.config, TelescopeTable(run, observation).load()
     yield from instrument.check_coverage(telescope, config)
+    if isinstance(telescope, Mosaic):
+        for box in boxes[:1]:
+            yield from mosaic.check_mosaic(telescope, box.delta_tb((slice(SAMPLE_CELLS),) * 3))
+        return
     if (cells := max(SAMPLE_CELLS, 2 * telescope.tile)) <= LARGEST_NOISE_CUBE:
         yield from instrument.check_noise(telescope.noise((cells,) * 3, seed=1), telescope, config)
     if boxes and publication.has_its_survey(config):

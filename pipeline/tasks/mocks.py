@@ -9,6 +9,9 @@ import numpy as np
 from pipeline.config.cases import Case
 from pipeline.config.keys import digest
 from pipeline.config.observations import Observation, is_about_telescope
+from pipeline.instrument.imagined import imagined_observation
+from pipeline.instrument.mosaic import Mosaic
+from pipeline.instrument.telescope import Telescope
 from pipeline.learning.inference import Regression, summarise
 from pipeline.learning.samples import BLOCK, random_block
 from pipeline.store.paths import RunFolder
@@ -48,7 +51,7 @@ class MockTable(TableProduct[Mocks]):
 
     @cached_property
     def key(self) -> str:
-        settings = self.observation.settings().items()
+        settings = self.observation.training_settings().items()
         used = {
             key: x for key, x in settings if is_about_telescope(key) or key.startswith("prior.")
         }
@@ -74,9 +77,15 @@ class MockTable(TableProduct[Mocks]):
         # Far beyond the seeds of boxes, so that no test box has a mock's hydrogen or noise.
         for seed in random.integers(2**32, 2**62, MOCKS_PER_TABLE).tolist():
             sky = block(whole, seed)
-            cubes = (telescope.observe(sky.delta_tb, case.noise_seed(seed)) for case in Case)
-            rows.append([sky.point, *(summarise(telescope, cube) for cube in cubes)])
+            rows.append([sky.point, *_summaries(telescope, sky.delta_tb, seed)])
         return Mocks(*map(np.array, zip(*rows, strict=True)))
+
+
+def _summaries(telescope: Telescope, sky: np.ndarray, seed: int) -> list[np.ndarray]:
+    """For each case."""
+    if isinstance(telescope, Mosaic):
+        return [summarise(*imagined_observation(telescope, sky, seed, "mock", whole=True))] * 2
+    return [summarise(telescope.observe(sky, case.noise_seed(seed))) for case in Case]
 
 
 def fit_regression(tables: list[MockTable], case: Case) -> Regression:

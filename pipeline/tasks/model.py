@@ -4,6 +4,7 @@ torch is imported late, so that neither the coordinator nor a simulation worker 
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -18,6 +19,7 @@ from pipeline.store.files import publish_file, staged
 from pipeline.store.folders import Folder
 from pipeline.store.manifest import Manifest
 from pipeline.store.paths import RunFolder
+from pipeline.store.records import DamageError
 from pipeline.tasks.mocks import MockTable, fit_regression
 from pipeline.tasks.product import Cost, Product
 from pipeline.tasks.telescope import TelescopeTable
@@ -43,16 +45,22 @@ class Model(Product):
     stop: int | None = None
     """For a link of the chain before its last, the step that it trains up to."""
 
+    def __post_init__(self) -> None:
+        # A mosaic's one model serves every depth, and so both cases.
+        if self.observation.config.telescope.is_mosaic:
+            object.__setattr__(self, "case", Case.NOISY)
+
     @classmethod
     def of(cls, run: RunFolder, manifest: Manifest) -> Iterator[Self]:
         for observation in manifest.observations.values():
-            yield from (cls(run, observation, case) for case in Case)
+            yield from (one for case in Case if (one := cls(run, observation, case)).case is case)
 
     @cached_property
     def key(self) -> str:
         # Validation boxes are only looked at, and without noise its level does not matter.
         unused = ["realizations.validation", *(NOISE_LEVEL if self.case is Case.NOISE_FREE else ())]
-        used = {key: x for key, x in self.observation.settings().items() if key not in unused}
+        settings = self.observation.training_settings()
+        used = {key: x for key, x in settings.items() if key not in unused}
         return f"{PREFIXES[self.case]}-{digest(used)}"
 
     @property
@@ -86,7 +94,7 @@ class Model(Product):
     @property
     def cost(self) -> Cost:
         config = self.observation.config
-        step = training_step(config.training, config.box.particles)
+        step = training_step(config)
         steps = self._last_step - checkpoint_before(self._last_step)
         seconds = steps * step.seconds * config.training.processes
         disk, files = (1e6, 4) if self.stop is None else (0, 0)
@@ -129,6 +137,11 @@ class Model(Product):
             raise WigglesError(f"the observation {self.observation.name} has no trained model yet")
         checkpoint = Checkpoint.load(self.place.checked() / FILE)
         return replace(checkpoint, code=checkpoint.code or self.observation.code)
+
+    def is_of_format_1(self) -> bool:
+        with suppress(DamageError):
+            return self.place.exists() and self.place.record().release is None
+        return False
 
     @property
     def _last_step(self) -> int:

@@ -21,6 +21,7 @@ from pipeline.store.manifest import Manifest
 from pipeline.store.paths import RunFolder
 from pipeline.store.schema import Schema, Variable, seed_coordinates
 from pipeline.tasks.hydrogen import HydrogenBox
+from pipeline.tasks.imprint import ImprintTable
 from pipeline.tasks.model import Model
 from pipeline.tasks.product import BoxProduct, Cost, Lazy, Product, read_or_nan
 from pipeline.tasks.telescope import TelescopeTable
@@ -74,18 +75,18 @@ class Restoration(BoxProduct):
 
     def needs(self) -> list[Product]:
         models = [Model(self.run, self.observation, case) for case in Case]
-        return [*models, self._telescope, self._truth]
+        return [*models, *self._imprints, self._telescope, self._truth]
 
     @property
     def cost(self) -> Cost:
         side = self.suite.config.box.particles
-        seconds, memory = costs.restoration(self.observation.config.training, side)
+        seconds, memory = costs.restoration(self.observation.config)
         cubes = len(RESTORED) if self._keeps_cubes else 0
         return Cost(seconds, memory, 1e5 + 4.01 * cubes * side**3, files=6 + cubes)
 
     def make(self) -> None:
         from pipeline.learning.hardware import claim_device, device_name
-        from pipeline.learning.restoration import restore
+        from pipeline.learning.restoration import infer_and_restore
 
         telescope = self._telescope.load()
         device = self.observation.config.training.restoring_device
@@ -99,9 +100,13 @@ class Restoration(BoxProduct):
                 observed = telescope.observe(truth, case.noise_seed(self.seed))
             with timed("restore"):
                 model = Model(self.run, self.observation, case).load()
-                if hydrogen := model.infer(observed):
-                    facts[case.variable("inferred")] = hydrogen.estimates()
-                cubes[case.variable("restored")] = restore(model, observed, device, hydrogen)
+                coverage = telescope.coverage(truth.shape, case is Case.NOISY)
+                restored, hydrogen = infer_and_restore(model, observed, coverage, device)
+            cubes[case.variable("restored")] = restored
+            if hydrogen:
+                facts[case.variable("inferred")] = hydrogen.estimates()
+        for imprint in self._imprints:
+            imprint.load().subtract(telescope, cubes[Case.NOISY.variable("restored")])
         with timed("spectra"):
             cubes["noise"] = telescope.noise(truth.shape, self.seed)
             spectra = measure(telescope.grid(truth.shape), cubes)
@@ -119,6 +124,10 @@ class Restoration(BoxProduct):
     def _keeps_cubes(self) -> bool:
         """Validation boxes only calibrate the amplitude, for which their spectra suffice."""
         return split_of(self.seed) == "test"
+
+    @property
+    def _imprints(self) -> list[ImprintTable]:
+        return ImprintTable.if_any(self.run, self.observation)
 
     @property
     def _telescope(self) -> TelescopeTable:

@@ -38,6 +38,7 @@ from pipeline.store.inputs import freeze_config
 from pipeline.store.manifest import Manifest, load_manifest
 from pipeline.store.paths import RunFolder
 from pipeline.tasks.findings import examine
+from pipeline.tasks.hardships import HardshipTable
 from pipeline.tasks.hydrogen import HydrogenBox
 from pipeline.tasks.model import Model
 from pipeline.tasks.power import PowerTable
@@ -81,7 +82,7 @@ class Results(Product):
             suite = self.suites[name]
             needs.append(PowerTable(self.run, suite.config.cosmology))
             needs += [Restoration(self.run, suite, seed, self.observation) for seed in seeds]
-        return needs
+        return [*needs, *self._hardships]
 
     @property
     def cost(self) -> Cost:
@@ -133,7 +134,13 @@ class Results(Product):
                 if self.suites[name].wiggle_shift is not None and name != config.training.suite
             },
             "training": {case: Model(run, observation, case).load().history for case in Case},
+            "hardships": next((one.load().table() for one in self._hardships), None),
         }
+
+    @property
+    def _hardships(self) -> list[HardshipTable]:
+        first = HydrogenBox(self.run, self.suites[WIGGLE], self.analysis[WIGGLE][0])
+        return HardshipTable.if_any(self.observation, first)
 
     def _suite(
         self, suite: Suite, spectra: Mapping[str, xr.Dataset], corrections: Corrections

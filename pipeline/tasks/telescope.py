@@ -13,11 +13,13 @@ from pipeline.config.keys import digest
 from pipeline.config.observations import Observation, is_about_telescope
 from pipeline.config.suites import Suite
 from pipeline.errors import WigglesError
+from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.planning import implied_settings, plan_telescope
 from pipeline.instrument.telescope import Telescope
 from pipeline.mesh.grid import Grid
 from pipeline.store.manifest import Manifest
 from pipeline.store.paths import RunFolder
+from pipeline.store.tables import read_table
 from pipeline.tasks.hydrogen import HydrogenBox
 from pipeline.tasks.product import Cost, Lazy, TableProduct
 
@@ -62,6 +64,8 @@ class TelescopeTable(TableProduct[Telescope]):
 
     @property
     def cost(self) -> Cost:
+        if self.observation.config.telescope.is_mosaic:
+            return Cost(1, disk=1.1e6, files=19)
         return Cost(0.5, disk=1e5, files=13)
 
     def why_unmakeable(self) -> str | None:
@@ -75,6 +79,10 @@ class TelescopeTable(TableProduct[Telescope]):
             f"the telescope of the observation {self.observation.name} is one that an earlier "
             "release got wrong, so put it back from a backup, or repeat `wiggles run` for a new one"
         )
+
+    def load(self) -> Telescope:
+        is_mosaic = self.observation.config.telescope.is_mosaic
+        return read_table(self.place.checked(), Mosaic if is_mosaic else Telescope)
 
     def compute(self) -> Telescope:
         return plan_telescope(self.observation.config)

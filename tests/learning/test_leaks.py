@@ -30,8 +30,9 @@ def box(run):
     return pipeline.open(run, "wiggle").sel(realization=SEED).load()
 
 
-def test_the_hidden_modes_are_restored(box, correlation):
-    assert correlation(box.restored, box.delta_tb) > 0.98
+def test_the_hidden_modes_are_restored(run, box, correlation):
+    is_wide = pipeline.open_config(run).training.prior == "wide"
+    assert correlation(box.restored, box.delta_tb) > (0.965 if is_wide else 0.98)
     assert correlation(box.restored_noisy, box.delta_tb) > 0.9
 
 

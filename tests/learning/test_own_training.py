@@ -48,6 +48,7 @@ def test_a_users_loss_is_what_training_minimises(run, tiny_config, run_here, tmp
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "my_loss.py").write_text(LOSS)
     own = {"training.loss": "my_loss:doubled", "training.steps": 100, "observation.name": "own"}
+    own["noise.hours"] = 1e5
     run_here(tiny_config(**own), run)
     boxes = pipeline.open(run, "wiggle", "own")
     assert 1.5 < (boxes.restored_noisy * boxes.delta_tb).sum() / (boxes.delta_tb**2).sum() < 2.2
@@ -79,12 +80,12 @@ def test_imported_boxes_are_trained_on_and_the_report_admits_it(
         run_here(own, run)
     files = [tmp_path / f"{seed}.npy" for seed in (1, 2, 3)]
     for file, box in zip(files, pipeline.open(run).delta_tb, strict=False):
-        np.save(file, 5 * box.values)
+        np.save(file, 3 * box.values)
     pipeline.import_suite(files, run, "mine")
     run_here(own, run, report=True)
 
     usual, mine = (stored_model(run, Case.NOISY, name) for name in ("default", "own"))
-    assert mine.mean_tb == pytest.approx(5 * usual.mean_tb, 0.1)
+    assert mine.mean_tb == pytest.approx(3 * usual.mean_tb, 0.1)
     results = json.loads((run / "observations" / "own" / "results.json").read_text())
     assert results["training_may_have_wiggles"] and list(results["suites"]) == ["wiggle"]
     assert results["amplitude_correction"]["seeds"] == [200_003]

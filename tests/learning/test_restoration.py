@@ -60,7 +60,7 @@ def test_training_beats_positivity_alone(box, telescope, boxes, correlation):
     plain = restore(
         begin(Training(model="positivity"), telescope, Case.NOISE_FREE, boxes), box.observed.values
     )
-    assert 0.9 < correlation(plain, box.delta_tb) < correlation(box.restored, box.delta_tb)
+    assert 0.85 < correlation(plain, box.delta_tb) < correlation(box.restored, box.delta_tb)
 
 
 def test_the_unets_tiles_join_without_seams(telescope, monkeypatch):

@@ -72,9 +72,9 @@ class Uniform:
 @example(170, 660, 1)
 def test_training_draws_from_every_box(telescope, count, more_steps, batch):
     steps = 2 * -(-count // batch) + more_steps
-    boxes = [Uniform(1 + number, cells=2) for number in range(count)]
+    boxes = [Uniform(1 + number, cells=4) for number in range(count)]
     start = Checkpoint(Training(steps=steps, batch=batch), telescope, Case.NOISE_FREE, 1.0, {})
-    samples = training_sampler(start, boxes, 2).draw(range(steps * batch))
+    samples = training_sampler(start, boxes).draw(range(steps * batch))
     assert {sample.pair[0, 0, 0, 0] for sample in samples} == set(range(count))
 
 
@@ -97,7 +97,7 @@ def test_a_gpu_that_torch_cannot_use_is_named_and_the_device_is_recorded(
 
 def test_samples_have_fresh_noise_and_come_from_every_box_in_use(telescope):
     sampler = Sampler(
-        [*map(Uniform, (1, 2, 3, 4))], lambda _: 3, 32, 1.0, telescope, Case.NOISY, 0, 8
+        [*map(Uniform, (1, 2, 3, 4))], lambda _: 3, (32,) * 3, 1.0, telescope, Case.NOISY, 0, 8
     )
     truth, noisy = np.stack([sample.pair for sample in sampler.draw(range(24))], axis=1)
     assert set(np.unique(truth)) == {0, 1, 2}

@@ -30,7 +30,7 @@ def repainted(boxes):
 
 def test_every_sample_has_hydrogen_of_its_own(telescope, repainted):
     start = begin(Training(prior="wide"), telescope, Case.NOISE_FREE, repainted)
-    samples = list(training_sampler(start, repainted, 32).draw(range(40)))
+    samples = list(training_sampler(start, repainted).draw(range(40)))
     points = np.array([sample.point for sample in samples])
     assert len(np.unique(points)) == points.size
     # Each is a whole box in units of its own mean, which follows the drawn Ω_HI.
@@ -54,7 +54,7 @@ def test_the_wide_loss_is_least_at_full_power_and_the_other_at_r(telescope):
 def test_the_summary_of_gaussian_noise_has_its_analytic_values_at_any_size(telescope):
     random = np.random.default_rng(0)
     small, large = (
-        summarise(telescope, 3 * random.standard_normal(shape, np.float32))
+        summarise(3 * random.standard_normal(shape, np.float32))
         for shape in ((64, 48, 96), (96, 96, 160))
     )
     np.testing.assert_allclose(small, large, atol=0.05)
@@ -103,12 +103,12 @@ def test_adapting_brings_the_amplitude_back(wide_run, drawn, stored_model):
         data=[restore(model, cube, "cpu", usual) for cube in boxes.observed_noisy.values]
     )
     errors = [
-        abs(np.log(cubes.wiggles.transfer(boxes.delta_tb, [0.01, 0.2]))).mean().item()
+        abs(np.log(cubes.wiggles.transfer(boxes.delta_tb, edges=[0.01, 0.2]))).mean().item()
         for cubes in (boxes.restored_noisy, unadapted)
     ]
     assert errors[0] < min(0.15, errors[1] / 2)
     calibrated = boxes.restored_noisy.wiggles.correct_amplitude(wide_run)
-    transfer = calibrated.wiggles.transfer(boxes.delta_tb, [0.01, 4.5 * 2 * np.pi / 128])
+    transfer = calibrated.wiggles.transfer(boxes.delta_tb, edges=[0.01, 4.5 * 2 * np.pi / 128])
     np.testing.assert_allclose(drawn["noisy"]["transfer_calibrated"], transfer[:, 0], 0.01)
 
 

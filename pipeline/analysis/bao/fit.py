@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.stats
 import xarray as xr
 
 from pipeline.analysis.bao.boxes import UNCONSTRAINED, Estimate
@@ -16,6 +17,8 @@ PARAMETERS = BROADBAND_TERMS + 2
 # At 2σ, one set in ten of small boxes without wiggles would be given an α.
 DETECTION_SIGMAS = 3.0
 BOUND_SIGMAS = 2.0
+# Of so large a χ² by chance. A stray peak would otherwise pass for the wiggle that it lies on.
+LEAST_PROBABILITY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class TemplateFit:
     dof: int | None = None
     significance: float | None = None
     """√Δχ² against the fit without wiggles, or 0 where that one is the better."""
+    rejected: str | None = None
+    """Why the fit is not to be believed. It then has neither α nor a significance."""
+
+    def reject(self, reason: str) -> "TemplateFit":
+        return TemplateFit(chi2=self.chi2, dof=self.dof, rejected=self.rejected or reason)
 
 
 def fit_template(spectra: xr.Dataset, template: Template, quadrupole: bool = False) -> TemplateFit:
@@ -45,6 +53,9 @@ def fit_template(spectra: xr.Dataset, template: Template, quadrupole: bool = Fal
     likelihood = Likelihood(boxes, template, quadrupole)
     best, _ = best_fit(likelihood)
     dof = len(likelihood.signal) - 2
+    if scipy.stats.chi2.sf(best.chi2, dof) < LEAST_PROBABILITY:
+        reason = f"the template does not describe the spectrum: χ² = {best.chi2:.0f}/{dof}"
+        return TemplateFit(chi2=best.chi2, dof=dof, rejected=reason)
     significance = float(np.sqrt(max(likelihood.signal @ likelihood.signal - best.chi2, 0)))
     interval = best.interval(BOUND_SIGMAS**2) and best.interval(1)
     if significance < DETECTION_SIGMAS or interval is None:

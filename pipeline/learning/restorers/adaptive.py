@@ -1,26 +1,26 @@
-"""Any restorer, made to depend on the hydrogen."""
+"""Any restorer, made to depend on a few numbers that describe the hydrogen or the survey."""
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from pipeline.hydrogen.prior import PARAMETERS
 from pipeline.learning.modes import Modes
+from pipeline.learning.survey_modes import SurveyModes
 
 # Every coordinate's slope takes a whole step of Adam's, and together they would overshoot.
-GAIN = 0.3
+GAIN = 0.1
 
 
 class Adaptive(nn.Module):
-    """Each of the restorer's weights is a linear function of a point of the prior."""
+    """Each of the restorer's weights is a linear function of a point with so many `coordinates`."""
 
-    def __init__(self, restorer: nn.Module) -> None:
+    def __init__(self, restorer: nn.Module, coordinates: int) -> None:
         super().__init__()
         self.restorer = restorer
         count = sum(weights.numel() for weights in restorer.parameters())
-        self.slopes = nn.Parameter(torch.zeros(len(PARAMETERS), count))
+        self.slopes = nn.Parameter(torch.zeros(coordinates, count))
 
-    def forward(self, observed: Tensor, modes: Modes, points: Tensor) -> Tensor:
+    def forward(self, observed: Tensor, modes: Modes | SurveyModes, points: Tensor) -> Tensor:
         """`points` has a row for each cube."""
         with torch.autocast(points.device.type, enabled=False):
             changes = GAIN * points @ self.slopes

@@ -10,8 +10,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from pipeline.learning.modes import Modes, real_modes
+from pipeline.learning.modes import Modes
 from pipeline.learning.restorers.denoiser import Denoiser
+from pipeline.learning.survey_modes import SurveyModes
 
 # The fields that a cell keeps beside its estimate.
 MEMORIES = 4
@@ -32,27 +33,27 @@ def _basis(k: Tensor, top: float) -> Tensor:
 
 
 class Unrolled(nn.Module):
-    def __init__(self, rounds: int, width: int) -> None:
+    def __init__(self, rounds: int, width: int, inputs: int = 0) -> None:
         super().__init__()
-        self.denoisers = nn.ModuleList(Denoiser(width, 1 + MEMORIES) for _ in range(rounds))
+        self.denoisers = nn.ModuleList(Denoiser(width, 1 + MEMORIES, inputs) for _ in range(rounds))
         nodes = KNEE * torch.sinh(torch.linspace(0, math.asinh(1 / KNEE), FILTER_NODES))
         smoothing = torch.exp(-(nodes[:, None] ** 2 + nodes**2) / SMOOTHING_WIDTH**2)
         ones = torch.ones_like(smoothing)
         initial = torch.stack([ones, INITIAL_PULL * ones, smoothing])
         self.filters = nn.Parameter(initial.repeat(rounds, 1, 1, 1) / FILTER_GAIN)
 
-    def forward(self, observed: Tensor, modes: Modes) -> Tensor:
+    def forward(self, observed: Tensor, modes: Modes | SurveyModes) -> Tensor:
         # The model lives on small differences between its fields, which bfloat16 would lose.
         with torch.autocast(observed.device.type, enabled=False):
             return self._rounds(observed, modes)
 
-    def _rounds(self, observed: Tensor, modes: Modes) -> Tensor:
+    def _rounds(self, observed: Tensor, modes: Modes | SurveyModes) -> Tensor:
         across = _basis(modes.k_perp, math.sqrt(2))
-        along = _basis(modes.k_par, 1).T.repeat_interleave(2, -1)
-        kept, data = modes.kept_real, real_modes(observed)
+        along = _basis(modes.k_along, 1).T
+        data = modes.spectrum(observed)
 
         def towards_data(gain: Tensor, pull: Tensor, parts: Tensor, y: slice) -> Tensor:
-            residual = data[:, :, y].addcmul(parts, kept[:, y], value=-1)
+            residual = modes.residual(data, parts, y)
             return (parts * (across[:, y] @ gain)).addcmul_(residual, across[:, y] @ pull)
 
         def smoothed(blur: Tensor, parts: Tensor, y: slice) -> Tensor:
@@ -61,7 +62,7 @@ class Unrolled(nn.Module):
         # The estimate, and what each cell remembers from round to round.
         fields = [observed.clone(), *(torch.zeros_like(observed) for _ in range(MEMORIES))]
         for count, (gain, pull, blur) in enumerate(FILTER_GAIN * self.filters @ along):
-            fields = list(self.denoisers[count](fields))
+            fields = list(self.denoisers[count](fields, modes.inputs))
             fields[0] = modes.filtered(fields[0], partial(towards_data, gain, pull))
             if count % ROUNDS_PER_SMOOTHING == 0 and count + 1 < len(self.denoisers):
                 fields[CONTEXT] = modes.filtered(fields[CONTEXT], partial(smoothed, blur))

@@ -1,0 +1,86 @@
+"""The pattern that the pointings leave on restored maps.
+
+A restorer reads large scales from the strength of small ones, and the noise's strength varies
+across a pointing. As in CMB lensing, the mean response over mocks is subtracted.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.stats
+
+from pipeline.instrument.coverage import Coverage
+from pipeline.instrument.telescope import Telescope
+
+# Standard errors by which a cube's noise must lack the pattern for it to count as another's.
+EVIDENT = 5
+SLABS, BY_CHANCE = 8, 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Imprint:
+    response: np.ndarray
+    """In mK on one tile: the mean along the band, and its change from the middle to the end."""
+    strength: np.ndarray
+    """The mean size of the observed values on that tile."""
+
+    @classmethod
+    def of(cls, telescope: Telescope, mocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
+        """From observed cubes, each with the error of its restoration."""
+        responses, strengths = [], []
+        for observed, error in mocks:
+            ramp = _ramp(error)
+            maps = error.mean(axis=2), error @ ramp / (ramp @ ramp)
+            responses.append([_folded(telescope, one) for one in maps])
+            strengths.append(_strength(telescope, observed))
+        # A pointing looks the same when it is turned half round.
+        response, strength = (
+            (mean + mean[..., ::-1, ::-1]) / 2
+            for mean in (np.mean(responses, axis=0), np.mean(strengths, axis=0))
+        )
+        return cls(response.astype(np.float32), strength)
+
+    def subtract(self, telescope: Telescope, restored: np.ndarray) -> None:
+        places = np.ix_(*(telescope.places_in_tile(side) for side in restored.shape[:2]))
+        mean, change = (one[places] - one[places].mean() for one in self.response)
+        restored -= mean[..., None] + change[..., None] * _ramp(restored)
+
+    def is_evidently_absent(self, telescope: Telescope, observed: np.ndarray) -> bool:
+        """Whether a cube's noise is not made of these pointings, so that it has no such imprint."""
+        expected, found = self.strength.ravel(), _strength(telescope, observed).ravel()
+        if not (weight := expected @ expected):
+            return False
+        share = found @ expected / weight
+        error = np.std(found - share * expected) / np.sqrt(weight)
+        return bool(share < min(0.5, 1 - EVIDENT * error))
+
+
+def subtract_if_evident(coverage: Coverage, restored: np.ndarray) -> None:
+    """Where there are no mocks: remove what follows the noise map all along the band.
+
+    The sky follows it only by chance, and differently in each slab of the band.
+    """
+    weight = coverage.gain.mean(axis=2) ** 2
+    pattern = coverage.noise_map.mean(axis=2)
+    pattern -= np.average(pattern, weights=weight)
+    shares = np.tensordot(weight * pattern, restored, 2) / np.sum(weight * pattern**2)
+    slabs = [slab.mean() for slab in np.array_split(shares, SLABS)]
+    if scipy.stats.ttest_1samp(slabs, 0).pvalue < BY_CHANCE:
+        restored -= (np.mean(slabs) * np.sqrt(weight) * pattern)[..., None]
+
+
+def _ramp(cube: np.ndarray) -> np.ndarray:
+    return np.linspace(-1, 1, cube.shape[2], dtype=np.float32)
+
+
+def _strength(telescope: Telescope, observed: np.ndarray) -> np.ndarray:
+    return _folded(telescope, np.abs(observed).mean(axis=2))
+
+
+def _folded(telescope: Telescope, image: np.ndarray) -> np.ndarray:
+    """The mean over the pointings, less the image's own mean."""
+    x, y = (np.eye(telescope.tile)[telescope.places_in_tile(side)] for side in image.shape)
+    counts = np.outer(x.sum(axis=0), y.sum(axis=0))
+    return x.T @ (image - image.mean()) @ y / np.maximum(counts, 1)

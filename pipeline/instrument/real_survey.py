@@ -1,0 +1,78 @@
+"""From an observer's pointings to a filtered cube and its coverage."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from pipeline.errors import WigglesError
+from pipeline.formats.images import Image
+from pipeline.instrument.beam import beam_power, millikelvin_per_jansky
+from pipeline.instrument.coverage import Coverage
+from pipeline.instrument.delay import DelayFilter
+from pipeline.instrument.layout import Layout
+from pipeline.instrument.mosaic import MOST_FLAGGED
+from pipeline.instrument.pointing import Pointing
+from pipeline.instrument.reduction import NOISE_ALONG, Reduction, correct_bandpass, mosaic_sampling
+from pipeline.mesh.grid import Grid
+
+SAME_POINTING = 1e-3  # Degrees.
+
+
+def with_psfs(images: Sequence[Image], psfs: Sequence[Image]) -> list[tuple[Image, Image]]:
+    """A single PSF serves every pointing."""
+    pairs = []
+    for image in images:
+        own = [psf for psf in psfs if np.allclose(psf.centre, image.centre, 0, SAME_POINTING)]
+        if not own and len(psfs) > 1:
+            raise WigglesError(f"none of the {len(psfs)} PSFs has the centre of {image.name}")
+        pairs.append((image, (own or psfs)[0]))
+    return pairs
+
+
+def reduce_pointings(
+    pointings: Iterable[Pointing | None],
+    layout: Layout,
+    grid: Grid,
+    edge: Callable[[np.ndarray], np.ndarray],
+    diameter: float,
+    noise: float | None,
+) -> tuple[np.ndarray, Coverage] | None:
+    """The cube in mK, or None if too much is flagged. `noise` is one channel's, in Jy/beam."""
+    image, variance, response = np.zeros((3, *grid.shape), np.float32)
+    flagged, weights, psf, mixing = np.zeros(grid.shape[2], bool), [], np.zeros(1), np.zeros(1)
+    for one in pointings:
+        if one is None or one.flagged.mean() > MOST_FLAGGED:
+            continue
+        # Channels that only some pointings have would put steps into the foregrounds.
+        flagged |= one.flagged
+        delay = DelayFilter(grid, one.flagged, edge)
+        correct_bandpass(one.dirty, delay)
+        finest = one.dirty[one.taper > 0.5] @ delay.matrix(NOISE_ALONG * grid.nyquist)
+        weights.append(weight := 1 / np.mean(finest**2))
+        beam = beam_power(one.angles, layout.frequencies, diameter)
+        tapered = beam * one.taper[..., None]
+        image[one.region] += weight * tapered * one.dirty
+        variance[one.region] += weight * tapered**2
+        response[one.region] += weight * tapered * beam
+        psf, mixing, per_cell = (
+            psf + weight * one.psf,
+            mixing + weight * one.mixing,
+            one.channels_per_cell,
+        )
+    if not weights or flagged.mean() > MOST_FLAGGED:
+        return None
+    for total in (image, variance, response):
+        total /= np.median(weights)
+    psf, mixing = psf / sum(weights), mixing / sum(weights)
+
+    offsets = layout.pixel * (np.arange(len(psf)) - len(psf) // 2)
+    beam = beam_power(np.hypot(offsets[:, None], offsets), layout.frequencies.mean(), diameter)
+    delay = DelayFilter(grid, flagged, edge)
+    reduction = Reduction(delay, variance, response, mosaic_sampling(psf, beam, grid.shape[:2]))
+    if noise is None:
+        levels = reduction.measured_noise(image, mixing)
+    else:
+        rms = noise * millikelvin_per_jansky(layout.frequencies, layout.pixel**2) / per_cell**0.5
+        levels = reduction.expected_noise(rms)
+    levels *= np.sqrt(np.maximum(np.diag(mixing), 1))
+    return delay(reduction.unfiltered(image)), reduction.coverage(levels)
