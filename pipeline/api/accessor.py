@@ -155,7 +155,7 @@ class WigglesAccessor:
     ) -> xr.Dataset:
         """The template fit of `config`'s cosmology, to the mean over `realization` or to each box.
 
-        What the data do not constrain is NaN.
+        What the data do not constrain is NaN. A fit is `rejected` if its χ² is far too large.
         """
         config = as_config(config)
         expect(k_max, Real, "k_max", "a number")
@@ -173,7 +173,7 @@ class WigglesAccessor:
         )
         results = fit.assign_coords(result=names).to_dataset("result")
         results.sigma_nl.attrs["units"] = "Mpc/h"
-        return results.assign(constrained=results.constrained == 1)
+        return results.assign(constrained=results.constrained == 1, rejected=results.rejected == 1)
 
     def _measure(
         self,
@@ -282,4 +282,4 @@ def _fit(
     named = zip(MULTIPOLES, np.atleast_2d(*multipoles), strict=True)
     spectra = xr.Dataset({name: (("realization", "k"), values) for name, values in named})
     fit = fit_template(spectra.assign(k_low=("k", k_low)), template, quadrupole)
-    return np.array(list(asdict(fit).values()), float)
+    return np.array(list((asdict(fit) | {"rejected": bool(fit.rejected)}).values()), float)

@@ -26,6 +26,7 @@ from pipeline.instrument.mosaic import MOST_FLAGGED, Mosaic
 from pipeline.instrument.planning import horizon_slope
 from pipeline.instrument.pointing import Pointing, read_pointing
 from pipeline.instrument.real_survey import reduce_pointings, with_psfs
+from pipeline.instrument.reduction import FADE
 from pipeline.mesh.grid import DIMENSIONS
 from pipeline.report.summary import Part, Summary, summary_page
 from pipeline.store.manifest import load_manifest
@@ -180,7 +181,8 @@ class _Job:
         scaled = replace(coverage, noise_level=float(coverage.noise_level / brighter))
         device = self._config.training.restoring_device
         cube, hydrogen = infer_and_restore(self._model, observed / brighter, scaled, device)
-        cube *= brighter * (coverage.gain > 0)
+        # Training asks nothing of cells that are hardly seen.
+        cube *= brighter * np.minimum(coverage.gain / FADE, 1)
         if len(self._pairs) > 1:
             subtract_if_evident(coverage, cube)
         return cube, Part(

@@ -1,5 +1,6 @@
 """Making a run, and using its models."""
 
+import warnings
 from pathlib import Path
 from typing import cast
 
@@ -82,7 +83,12 @@ def restore(
 
         images = Images(as_paths(observed), as_paths(psf), noise, dish_diameter)
         target = None if out is None else as_path(out)
-        return restore_images(images, directory, observation, target, overwrite, lambda *_: None)
+        restored = restore_images(
+            images, directory, observation, target, overwrite, lambda *_: None
+        )
+        if restored.cautions:
+            warnings.warn(restored.cautions, stacklevel=2)
+        return restored
     if isinstance(observed, str | Path) or (noise, dish_diameter, out) != (None, None, None):
         raise WigglesError(
             "file names, noise, dish_diameter and out are for dirty images, which need psf too; "

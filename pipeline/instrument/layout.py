@@ -21,11 +21,12 @@ from pipeline.numerics.constants import REST_FREQUENCY
 DEEPEST_WHOLE, PART = 160, 128
 # A cell's depth may be this far out, if it then holds a whole number of channels.
 SNAP = 0.03
-COARSEST = 1.05  # Pixels and channels, in cells.
-FINEST = 32  # Channels to a cell.
+COARSEST = 1.25  # Pixels and channels, in cells.
+FINEST = 40  # Channels to a cell.
 WIDEST = 15.0  # Degrees from the middle, within which the sky is taken to be flat.
 BAND = (300.0, 1400.0)  # MHz
 FEWEST_CELLS = 16
+ROUNDING = 1e-3  # Of a channel, in a header's frequencies.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +58,11 @@ class Layout:
             return cube, slice(None)
         depths = (self.first_frequency - finer.frequencies) / self.channel_width
         shared = np.flatnonzero((depths >= -0.5) & (depths <= self.shape[2] - 0.5))
-        for axis, (own, other) in enumerate(
-            zip(self.sky.wcs.crpix, finer.sky.wcs.crpix, strict=True)
-        ):
-            places = (np.arange(finer.shape[axis]) + 1 - other) * finer.pixel / self.pixel + own - 1
-            cube = np.moveaxis(
-                np.tensordot(resampling(places, cube.shape[axis], 1), cube, (1, axis)), 0, axis
-            )
+        for axis in (0, 1):
+            offsets = np.arange(finer.shape[axis]) + 1 - finer.sky.wcs.crpix[axis]
+            places = offsets * finer.pixel / self.pixel + self.sky.wcs.crpix[axis] - 1
+            matrix = resampling(places, self.shape[axis], 1)
+            cube = np.moveaxis(np.tensordot(matrix, cube, (1, axis)), 0, axis)
         along = resampling(depths[shared], self.shape[2], 1)
         return cube @ (along.T / along.sum(axis=1)), slice(shared[0], shared[-1] + 1)
 
@@ -89,13 +88,12 @@ def lay_out(
         return cell_size / line.distance, whole if is_near else line.channel_width
 
     def layout(high: float, low: float, pixel: float, width: float) -> Layout:
-        # An even number, for the FFT.
-        depth = int((high - low) / width + 1e-3) // 2 * 2
+        depth = int((high - low) / width + ROUNDING)
         sky, sides = _covering(images, pixel, FIRST_NULL * float(wavelength(low)) / diameter)
         return Layout(sky, (*sides, depth), high - width / 2, width)
 
     pixel, width = cell_at((top + bottom) / 2)
-    if (depth := (top - bottom) / width) < FEWEST_CHANNELS - 1e-3:
+    if (depth := (top - bottom) / width) < FEWEST_CHANNELS - ROUNDING:
         raise WigglesError(
             f"the band is {top - bottom:.2f} MHz wide, and should be at least "
             f"{FEWEST_CHANNELS * width:.1f} MHz: give the files of all the channels"
@@ -105,13 +103,12 @@ def lay_out(
         return whole, [whole]
 
     first, last = top - PART / 2 * cell_at(top)[1], bottom + PART / 2 * cell_at(bottom)[1]
-    parts = []
-    for middle in np.geomspace(first, last, math.ceil(2 * depth / PART) - 1):
+    parts, count = [], math.ceil(2 * depth / PART) - 1
+    for number, middle in enumerate(np.geomspace(first, last, count)):
         pixel, width = cell_at(middle)
-        high = top if middle == first else max(middle + PART / 2 * width, bottom + PART * width)
-        high = top - native * int(
-            (top - (bottom + PART * width if middle == last else high)) / native + 1e-3
-        )
+        # The first starts and the last ends with the band, and each starts with a channel.
+        high = {0: top, count - 1: bottom + PART * width}.get(number, middle + PART / 2 * width)
+        high = top - native * max(0, int((top - high) / native + ROUNDING))
         parts.append(layout(high, high - PART * width, pixel, width))
     # The furthest part has the smallest pixels and channels.
     return layout(top, parts[-1].frequencies[-1] - width / 2, pixel, width), parts
@@ -125,15 +122,16 @@ def pixel_sizes(image: Image) -> np.ndarray:
 def _check_resolution(images: Sequence[Image], pixel: float, width: float, size: float) -> None:
     for image in images:
         if (coarsest := pixel_sizes(image).max()) > COARSEST * pixel:
-            found, needed = np.degrees([coarsest, pixel]) * 3600
+            found, needed = np.degrees([coarsest, COARSEST * pixel]) * 3600
             raise WigglesError(
                 f"{image.name} has pixels of {found:.0f}″, and the model's cells of {size:g} Mpc/h "
                 f"need {needed:.0f}″ or less"
             )
-        if not width / FINEST <= image.widths.max() <= COARSEST * width:
+        low, high = 1e3 * width / FINEST, 1e3 * width * COARSEST
+        if not low <= 1e3 * image.widths.max() <= high:
             raise WigglesError(
                 f"{image.name} has channels of {1e3 * image.widths.max():.1f} kHz, and the model's "
-                f"cells of {size:g} Mpc/h need {1e3 * width / FINEST:.1f} to {1e3 * width:.0f} kHz"
+                f"cells of {size:g} Mpc/h need {low:.1f} to {high:.0f} kHz"
             )
 
 

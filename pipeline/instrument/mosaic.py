@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import product
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -179,7 +180,15 @@ class _Survey:
             yield tuple(zip(x, y, strict=True))
 
 
-_survey = lru_cache(maxsize=1)(_Survey)
+# Each telescope's latest. It holds several cubes, so it must not outlive that telescope.
+_SURVEYS: WeakKeyDictionary[Mosaic, _Survey] = WeakKeyDictionary()
+
+
+def _survey(telescope: Mosaic, shape: Shape) -> _Survey:
+    survey = _SURVEYS.get(telescope)
+    if survey is None or survey.reduction.delay.grid.shape != shape:
+        survey = _SURVEYS[telescope] = _Survey(replace(telescope), shape)
+    return survey
 
 
 def _wrapped(first: int, length: int, period: int) -> Iterator[tuple[slice, slice]]:

@@ -10,7 +10,7 @@ from scipy.ndimage import distance_transform_edt, map_coordinates
 from pipeline.errors import WigglesError
 from pipeline.formats.images import Image
 from pipeline.instrument.beam import FIRST_NULL, millikelvin_per_jansky, wavelength
-from pipeline.instrument.layout import Layout, pixel_sizes
+from pipeline.instrument.layout import ROUNDING, Layout, pixel_sizes
 from pipeline.instrument.regridding import LOBES, rebinning, resampling
 from pipeline.numerics.threads import parallel_map
 
@@ -54,7 +54,7 @@ def read_pointing(
     places = (layout.first_frequency - dirty.frequencies) / layout.channel_width
     widths = dirty.widths / layout.channel_width
     channels = np.flatnonzero(
-        np.abs(places - (layout.shape[2] - 1) / 2) < (layout.shape[2] + widths) / 2 - 1e-3
+        np.abs(places - (layout.shape[2] - 1) / 2) < (layout.shape[2] + widths) / 2 - ROUNDING
     )
     channels = channels[sky.find_blanks(channels)]
     if not len(channels):

@@ -40,7 +40,7 @@ def summarise(observed: np.ndarray, coverage: Coverage | None = None) -> np.ndar
     if coverage is None:
         return _smoothed_shapes(observed)
     footprint = coverage.footprint
-    data = _smoothed_shapes(observed, footprint).reshape(-1, 7)
+    data = _smoothed_shapes(observed[..., : observed.shape[2] // 2 * 2], footprint).reshape(-1, 7)
     noise, kept = coverage.smoothed_variances(product(ACROSS, ALONG))
     variance = np.exp(2 * data[:, 0])
     signal_share = (1 - noise / variance).clip(0, 1)

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.analysis import bao
+from pipeline.analysis.results import _template_fits
 from pipeline.config.physics import Cosmology
 from pipeline.cosmology.power import LinearSpectra
 from pipeline.errors import WigglesError
@@ -110,9 +111,27 @@ def test_intervals_cover_68_percent(universe, size, bias, alpha):
     box = universe(size)
     stacks = box.stacks(box.power(alpha, bias=bias), 2000)
     fits = [bao.fit_template(stack, box.template) for stack in stacks]
+    # One in a thousand is rejected by chance.
+    assert len(fits := [fit for fit in fits if not fit.rejected]) > 1990
     assert 0.64 <= np.mean([fit.alpha_low < alpha < fit.alpha_high for fit in fits]) <= 0.72
     assert abs(np.mean([fit.alpha for fit in fits]) - alpha) < 0.1 * fits[0].alpha_error
     assert np.mean([fit.chi2 / fit.dof for fit in fits]) == pytest.approx(1, abs=0.03)
+
+
+def test_a_stray_peak_is_no_detection(universe):
+    box = universe(256)
+    peak = 1 + 3 * (np.abs(box.k - 0.075) < 0.005)
+    fit = bao.fit_template(box.expected(box.power(amplitude=0) * peak, 8), box.template)
+    assert "χ²" in fit.rejected and not fit.constrained and fit.significance is None
+
+
+@pytest.mark.parametrize("in_twins", [0, 1])
+def test_a_fit_is_no_detection_if_its_control_has_wiggles_too(universe, in_twins):
+    box = universe(512)
+    wiggle, twin = (box.expected(box.power(amplitude=x)) for x in (1, in_twins))
+    for fit in _template_fits(wiggle, twin, box.template, 1.0)["template_fit"].values():
+        assert fit["constrained"] == (fit["significance"] is not None) == (not in_twins)
+        assert ("twins without wiggles" in str(fit["rejected"])) == in_twins
 
 
 def test_quadrupole_narrows_the_interval_and_keeps_it_honest(universe):
@@ -122,6 +141,7 @@ def test_quadrupole_narrows_the_interval_and_keeps_it_honest(universe):
     assert joint.alpha == pytest.approx(1.02, abs=5e-4)
     assert joint.alpha_error < 0.9 * alone.alpha_error
     fits = [bao.fit_template(stack, box.template, True) for stack in box.stacks(power, 1000)]
+    assert len(fits := [fit for fit in fits if not fit.rejected]) > 994
     assert np.std([(f.alpha - 1.02) / f.alpha_error for f in fits]) == pytest.approx(1, abs=0.08)
     assert np.mean([fit.chi2 / fit.dof for fit in fits]) == pytest.approx(1, abs=0.04)
 

@@ -157,7 +157,7 @@ def test_bao_fit_finds_shifted_wiggles(tiny_config):
     fit = cubes.chunk().wiggles.fit_bao(config).compute()
     assert fit.constrained and fit.alpha.item() == pytest.approx(1.05, abs=0.003)
     template = Template(grid, linear, growth_rate(config.cosmology, 0.5))
-    direct = asdict(fit_template(cubes.wiggles.power(), template))
+    direct = asdict(fit_template(cubes.wiggles.power(), template)) | {"rejected": False}
     assert {name: fit[name].item() for name in direct} == pytest.approx(direct)
     each = cubes.wiggles.fit_bao(config, stack=False)
     np.testing.assert_allclose(each.significance * 8**0.5, fit.significance, 0.01)

@@ -147,6 +147,13 @@ def test_finer_channels_and_pixels_are_restored(
     assert r_of_result() > GOOD
 
 
+def test_an_odd_number_of_channels_all_come_back(cubes, restore_cubes):
+    for cube in cubes:
+        cube.data = cube.data[:, :51]
+    expected = cubes[0].header["CRVAL3"] / 1e6 + 0.422 * np.arange(51)
+    np.testing.assert_allclose(restore_cubes(cubes).frequency[::-1], expected)
+
+
 def test_several_pointings_cover_more_than_one(observer, hydrogen, restore_cubes, r_of_result):
     pointings = [observer(hydrogen, offset=(x, y)).cubes() for x in (-15, 16) for y in (-14, 17)]
     restore_cubes(pointings[0])
