@@ -52,5 +52,5 @@ def halos_in(halos: xr.Dataset, region: tuple[slice, ...], grid: Grid) -> xr.Dat
     """With positions from the corner of the region, whose cells are those of `grid`."""
     corner = grid.cell_size * np.array([axis.start for axis in region], np.float32)
     position = halos.position.values - corner
-    inside = ((position >= 0) & (position < grid.size)).all(axis=1)
+    inside = ((position >= 0) & (position < grid.cell_size * np.array(grid.shape))).all(axis=1)
     return halos.isel(halo=inside).assign(position=(halos.position.dims, position[inside]))

@@ -89,14 +89,14 @@ def _slabs(
     grid: Grid, position: np.ndarray, scale: np.float32
 ) -> list[tuple[int, int, np.ndarray]]:
     """Each thread's planes, and the runs of points that may touch them."""
-    runs = -(-len(position) // RUN_LENGTH)
+    runs, cells = -(-len(position) // RUN_LENGTH), grid.shape[0]
     if thread_count() == 1:
-        return [(0, grid.cells, np.arange(runs))]
+        return [(0, cells, np.arange(runs))]
     first, planes = np.empty((2, runs), np.int32)
-    parallel_spans(_reach, runs, position, scale, grid.cells, first, planes)
+    parallel_spans(_reach, runs, position, scale, cells, first, planes)
     return parallel_map(
-        lambda slab: (*slab, _runs_touching(*slab, grid.cells, first, planes)),
-        spans(grid.cells, thread_count()),
+        lambda slab: (*slab, _runs_touching(*slab, cells, first, planes)),
+        spans(cells, thread_count()),
     )
 
 
@@ -213,7 +213,7 @@ def _tsc(
     shift: np.float32,
     scale: np.float32,
 ) -> None:
-    cells = len(mesh)
+    cells, rows, depth = mesh.shape
     mesh[start:stop].fill(0)
     points = np.empty(RUNS_AT_ONCE * RUN_LENGTH + 1, np.uintp)
     for first in range(0, len(runs), RUNS_AT_ONCE):
@@ -227,9 +227,9 @@ def _tsc(
                     prefetch(mesh, u + a, v + b, w)
             point = points[place]
             i, x = _triangle(position[point, 0] * scale, cells)
-            j, y = _triangle(position[point, 1] * scale, cells)
-            k, z = _triangle((position[point, 2] + shift * velocity[point]) * scale, cells)
-            amount, unbroken = weight[point], np.intp(k[0]) + WIDTH <= cells
+            j, y = _triangle(position[point, 1] * scale, rows)
+            k, z = _triangle((position[point, 2] + shift * velocity[point]) * scale, depth)
+            amount, unbroken = weight[point], np.intp(k[0]) + WIDTH <= depth
             for a in range(3):
                 if start <= np.intp(i[a]) < stop:
                     for b in range(3):

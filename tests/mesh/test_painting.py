@@ -31,6 +31,15 @@ def test_tsc_is_the_quadratic_spline_on_any_threads(seed, count, threads):
     )
 
 
+@given(st.integers(0, 2**32 - 1), st.integers(1, 4))
+def test_tsc_on_a_block_is_that_on_a_cube_of_its_copies(seed, threads):
+    position = np.random.default_rng(seed).uniform(0, 36, (300, 3))
+    with use_threads(threads):
+        block = paint_tsc(Grid((6, 2, 18), 2.0), position)
+    cube = paint_tsc(GRID, position).reshape(3, 6, 9, 2, 18)
+    np.testing.assert_allclose(block, cube.sum(axis=(0, 2)), atol=1e-4)
+
+
 @given(st.integers(0, 2**32 - 1), st.integers(2, 20))
 def test_cic_is_the_tent_and_is_bitwise_independent_of_threads(seed, threads):
     position = np.random.default_rng(seed).uniform(0, 36, (3000, 3)).astype(np.float32)

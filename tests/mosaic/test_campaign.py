@@ -139,6 +139,7 @@ def test_the_survey_preset_runs_on_workers(wiggles, tiny_arguments, tmp_path):
     small = {
         "training.mocks": 16,
         "training.steps": 4,
+        "training.crop": 24,
         "realizations.test": 1,
         "cluster.workers": 2,
     }
@@ -147,4 +148,4 @@ def test_the_survey_preset_runs_on_workers(wiggles, tiny_arguments, tmp_path):
     observed = pipeline.open(tmp_path, "wiggle").observed_noisy[0]
     assert 0.5 <= pipeline.restore(observed, tmp_path).omega_hi_factor <= 2
     observed, true = pipeline.training_pairs(tmp_path)[0]
-    assert observed.shape == true.shape == (32, 32, 32)
+    assert observed.shape == true.shape == (16, 16, 32)
