@@ -61,13 +61,15 @@ def test_a_users_loss_is_what_training_minimises(run, tiny_config, run_here, tmp
     ("name", "message"),
     [
         ("nowhere:loss", "No module named"),
-        ("torch.nn:MSELoss", "not a function"),
-        ("torch:dist", r"\(restored, true, modes\) failed"),
+        ("bad_losses:Loss", "not a function"),
+        ("bad_losses:of_two", r"\(restored, true, modes\) failed"),
         ("builtins:slice", "not a function"),
         ("builtins:print", "a tensor of one number"),
     ],
 )
-def test_a_loss_that_cannot_work_is_named(run, tiny_config, run_here, name, message):
+def test_a_loss_that_cannot_work_is_named(run, tiny_config, run_here, name, message, monkeypatch):
+    (run.parent / "bad_losses.py").write_text("class Loss: ...\ndef of_two(restored, true): ...")
+    monkeypatch.syspath_prepend(run.parent)
     with pytest.raises(pipeline.WigglesError, match=message):
         run_here(tiny_config(**{"training.loss": name}), run)
 

@@ -84,6 +84,12 @@ def test_the_defaults_that_keys_leave_out_are_frozen():
         "prior.line_width_scale": (0, 2),
         "prior.scatter": (0, 0.4),
         "prior.diffuse_fraction": (0, 0.3),
+        "telescope.model": "ideal",
+        "telescope.flagged_fraction": 0,
+        "telescope.flag_known_bands": True,
+        "telescope.flagged_bands": (),
+        "telescope.gain_error": 0,
+        "telescope.seed": 0,
         "training.prior": "fiducial",
         "training.mocks": 400,
     }
