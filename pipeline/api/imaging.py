@@ -19,15 +19,16 @@ from pipeline.errors import WigglesError
 from pipeline.formats.fits import write_restored_image
 from pipeline.formats.images import Image, read_images
 from pipeline.hydrogen.halo_model import temperature_per_omega
-from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.imprint import subtract_if_evident
 from pipeline.instrument.layout import Layout, lay_out
 from pipeline.instrument.mosaic import MOST_FLAGGED, Mosaic
 from pipeline.instrument.planning import horizon_slope
 from pipeline.instrument.pointing import Pointing, read_pointing
-from pipeline.instrument.real_survey import reduce_pointings, with_psfs
+from pipeline.instrument.real_survey import Reduced, reduce_pointings, with_psfs
 from pipeline.instrument.reduction import FADE
+from pipeline.instrument.users_cube import checked_signal
 from pipeline.mesh.grid import DIMENSIONS
+from pipeline.numerics.constants import REST_FREQUENCY
 from pipeline.report.summary import Part, Summary, summary_page
 from pipeline.store.manifest import load_manifest
 from pipeline.store.paths import RunFolder
@@ -38,8 +39,6 @@ if TYPE_CHECKING:
     from pipeline.learning.checkpoint import Checkpoint
 
 MEERKAT_DIAMETER = 13.5  # Metres.
-# Of the mean T_b. No hydrogen of the prior leaves a third as much in the kept modes.
-BRIGHTEST_SIGNAL = 15
 FURTHEST_REDSHIFT = 0.75  # From the model's.
 
 Progress = Callable[[str, int, int], None]
@@ -122,13 +121,13 @@ class _Job:
         shares = np.zeros(whole.shape[2], np.float32)
         for number, part in enumerate(self._parts):
             if reduced := self._reduce(number, progress):
-                cube, facts = self._restore(part, *reduced)
+                cube, facts = self._restore(part, reduced)
                 found.append(facts)
                 cube, channels = part.resampled(cube, whole)
                 # Each part counts least at its ends, where the filter takes most.
                 fade = np.hanning(cube.shape[2] + 2)[1:-1].astype(np.float32)
                 restored[..., channels] += cube * fade
-                weight = part.resampled(reduced[1].weights(), whole)[0].clip(0)
+                weight = part.resampled(reduced.coverage.weights(), whole, smooth=False)[0].clip(0)
                 weights[..., channels] += weight * fade / facts.noise**2
                 shares[channels] += fade
         if not found:
@@ -142,7 +141,7 @@ class _Job:
         )
         return self._labelled(restored, weights, images[0], summary), summary
 
-    def _reduce(self, number: int, progress: Progress) -> tuple[np.ndarray, Coverage] | None:
+    def _reduce(self, number: int, progress: Progress) -> Reduced | None:
         part, steps = self._parts[number], len(self._pairs) + 1
         band = f"{part.frequencies[-1]:.0f} to {part.frequencies[0]:.0f} MHz"
 
@@ -159,25 +158,18 @@ class _Job:
         progress(f"Restoring {band}", (number + 1) * steps - 1, len(self._parts) * steps)
         return reduced
 
-    def _restore(
-        self, part: Layout, observed: np.ndarray, coverage: Coverage
-    ) -> tuple[np.ndarray, Part]:
+    def _restore(self, part: Layout, reduced: Reduced) -> tuple[np.ndarray, Part]:
         from pipeline.learning.restoration import infer_and_restore
 
+        observed, coverage = reduced.cube, reduced.coverage
         # The same hydrogen is brighter at a higher redshift.
         here, there = (
             temperature_per_omega(self._cosmology, a)
             for a in (part.scale_factor, self._config.box.scale_factor)
         )
         brighter = np.float32(here / there)
-        (noise,), _ = coverage.smoothed_variances([(np.inf, np.inf)])
-        signal = float(np.sqrt(max(observed[coverage.footprint].var() - noise, 0)))
-        # The noise's own estimate is uncertain, and must not pass for foregrounds.
-        if signal > max(BRIGHTEST_SIGNAL * self._model.mean_tb * brighter, np.sqrt(noise)):
-            raise WigglesError(
-                f"the filter leaves {signal:.3g} mK beside the noise, which is too much for "
-                "hydrogen: the foregrounds are not smooth, or the units or the noise are wrong"
-            )
+        mean_tb = float(self._model.mean_tb * brighter)
+        signal = checked_signal(observed, coverage, mean_tb)
         scaled = replace(coverage, noise_level=float(coverage.noise_level / brighter))
         device = self._config.training.restoring_device
         cube, hydrogen = infer_and_restore(self._model, observed / brighter, scaled, device)
@@ -191,6 +183,10 @@ class _Job:
             coverage.noise_level,
             self._telescope.hours_to_reach(scaled.noise_level),
             signal,
+            mean_tb,
+            reduced.pointings,
+            reduced.corrected,
+            reduced.depth_ratio,
             hydrogen.estimates() if hydrogen else {},
         )
 
@@ -202,16 +198,12 @@ class _Job:
             [("NAXIS", 3), *((f"NAXIS{i + 1}", n) for i, n in enumerate(whole.shape))]
         )
         header += whole.sky.to_header()
-        first, last = image.channels[0], image.channels[-1]
-        # In the order of the input's own channels.
-        start, sign = (0, -1) if first.path == last.path and first.plane < last.plane else (-1, 1)
-        header.update(WCSAXES=3, CTYPE3="FREQ", CUNIT3="Hz", CRPIX3=1)
-        header.update(
-            CRVAL3=whole.frequencies[start] * 1e6, CDELT3=sign * whole.channel_width * 1e6
-        )
-        header.update(
-            SPECSYS=image.frame, RESTFRQ=whole.frequencies.mean() / whole.scale_factor * 1e6
-        )
+        highest, lowest = image.channels[0], image.channels[-1]
+        input_falls = highest.path == lowest.path and highest.plane < lowest.plane
+        start, sign = (0, -1) if input_falls else (-1, 1)
+        hertz, step = 1e6 * whole.frequencies[start], 1e6 * sign * whole.channel_width
+        header.update(WCSAXES=3, CTYPE3="FREQ", CUNIT3="Hz", CRPIX3=1, CRVAL3=hertz, CDELT3=step)
+        header.update(SPECSYS=image.frame, RESTFRQ=1e6 * REST_FREQUENCY)
         coordinates = {
             "frequency": ("z", whole.frequencies, {"units": "MHz"}),
             "weights": (

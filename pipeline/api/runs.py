@@ -24,7 +24,7 @@ from pipeline.errors import WigglesError
 from pipeline.formats.cube import check_redshift
 from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.noise_evidence import is_evidently_noisy
-from pipeline.instrument.users_cube import checked_cube, checked_survey_cube
+from pipeline.instrument.users_cube import check_cells, checked_cube, checked_survey_cube
 from pipeline.mesh.grid import DIMENSIONS
 from pipeline.store.manifest import load_manifest
 from pipeline.store.paths import RunFolder, as_path
@@ -112,14 +112,15 @@ def _restore_cube(
 
     case = Case.of(given.name == Case.NOISY.variable("observed") if noisy is None else noisy)
     model = Model(folder, seen_by, case).load()
-    telescope, coverage = model.telescope, None
+    telescope, cube, coverage = model.telescope, given.values, None
+    check_cells(telescope, cube, cell_size)
     if model.is_for_mosaic:
         telescope = cast(Mosaic, TelescopeTable(folder, seen_by).load())
         cube, coverage = checked_survey_cube(
-            telescope, given.values, cell_size, mask, case is Case.NOISY
+            telescope, cube, mask, case is Case.NOISY, model.mean_tb
         )
     else:
-        cube = checked_cube(telescope, given.values, cell_size, mask, model.mean_tb)
+        cube = checked_cube(telescope, cube, mask, model.mean_tb)
     if noisy is None and case is Case.NOISE_FREE and is_evidently_noisy(telescope, cube):
         raise WigglesError(
             "the cube holds thermal noise: choose the model for that with noisy=True or --noisy, "

@@ -150,10 +150,18 @@ def _read_header(path: Path, is_psf: bool) -> Image:
         Channel(frequencies[plane], widths[plane], path, tuple(axes.order), plane, janskys[plane])
         for plane in range(len(frequencies))
     ]
+    nx, ny = (header[f"NAXIS{axis + 1}"] for axis in axes.order[:2])
+    centre = tuple(sky.wcs.crval)
     # An image may be centred away from where the dishes point, and CASA then says so.
     ra, dec = (header_number(path, header, key) for key in ("OBSRA", "OBSDEC"))
-    centre = tuple(sky.wcs.crval) if ra is None or dec is None else (ra % 360, dec)
-    nx, ny = (header[f"NAXIS{axis + 1}"] for axis in axes.order[:2])
+    if ra is not None and dec is not None and sky.wcs.lngtyp == "RA":
+        centre = (ra % 360, dec)
+    x, y = sky.wcs_world2pix(*centre, 0)
+    if not (is_psf or (-1 < x < nx and -1 < y < ny)):
+        raise WigglesError(
+            f"{path} does not show the centre of its beam, which its OBSRA and OBSDEC, or else its "
+            f"CRVAL, put at ({centre[0]:g}°, {centre[1]:g}°)"
+        )
     telescope, frame = str(header.get("TELESCOP", "")), str(header.get("SPECSYS", "TOPOCENT"))
     return Image(sky, (nx, ny), centre, telescope, frame, channels)
 
@@ -170,9 +178,12 @@ def _janskys(
         raise WigglesError(f"{path}: its BUNIT is {unit!r}, and should be Jy/beam or K") from None
     # A temperature was worked out with the Gaussian beam that the file names.
     if "BEAMS" in file:
-        beams = file["BEAMS"].data
-        beams = beams[beams["POL"] == 0] if "POL" in beams.names else beams
-        major, minor = (beams[key].astype(float) * units.arcsec for key in ("BMAJ", "BMIN"))
+        table = file["BEAMS"]
+        beams = table.data[table.data["POL"] == 0] if "POL" in table.data.names else table.data
+        major, minor = (
+            beams[key].astype(float) * units.Unit(table.columns[key].unit or "arcsec")
+            for key in ("BMAJ", "BMIN")
+        )
     elif all(header_number(path, header, key) for key in ("BMAJ", "BMIN")):
         major, minor = (header_number(path, header, key) * units.deg for key in ("BMAJ", "BMIN"))
     else:

@@ -18,7 +18,7 @@ from pipeline.numerics.streams import frozen_random
 # Hours a pointing, drawn evenly in their logarithm, each range with its chance. The rest is
 # without noise.
 DEPTHS = (((200, 1200), 0.55), ((3, 200), 0.39))
-MOST_FLAGGED, WIDEST_BAND = 0.3, 0.2
+MOST_FLAGS_LEARNT, WIDEST_BAND = 0.3, 0.2
 PAPER_BUFFER, PAPER_K_MIN = 0.1, 0.3
 # Working out a filter takes as long as a step of training.
 SURVEYS_PER_FILTER = 8
@@ -54,7 +54,7 @@ def _hours(random: RandomState) -> float:
 
 
 def _flags(channels: int, random: RandomState) -> np.ndarray:
-    flagged = random_flags(channels, max(0, random.uniform(-0.1, MOST_FLAGGED)), random)
+    flagged = random_flags(channels, max(0, random.uniform(-0.1, MOST_FLAGS_LEARNT)), random)
     if random.uniform() < 0.15:
         start = random.randint(channels)
         flagged[start : start + round(random.uniform(0, WIDEST_BAND) * channels)] = True

@@ -22,7 +22,6 @@ DEEPEST_WHOLE, PART = 160, 128
 # A cell's depth may be this far out, if it then holds a whole number of channels.
 SNAP = 0.03
 COARSEST = 1.25  # Pixels and channels, in cells.
-FINEST = 40  # Channels to a cell.
 WIDEST = 15.0  # Degrees from the middle, within which the sky is taken to be flat.
 BAND = (300.0, 1400.0)  # MHz
 FEWEST_CELLS = 16
@@ -52,8 +51,13 @@ class Layout:
     def scale_factor(self) -> float:
         return float(self.frequencies.mean() / REST_FREQUENCY)
 
-    def resampled(self, cube: np.ndarray, finer: "Layout") -> tuple[np.ndarray, slice]:
-        """A cube of these cells on those of `finer`, in the channels that both have."""
+    def resampled(
+        self, cube: np.ndarray, finer: "Layout", smooth: bool = True
+    ) -> tuple[np.ndarray, slice]:
+        """A cube of these cells on those of `finer`, in the channels that both have.
+
+        Unless it is `smooth` along the band, each channel takes the nearest one's values.
+        """
         if finer is self:
             return cube, slice(None)
         depths = (self.first_frequency - finer.frequencies) / self.channel_width
@@ -63,7 +67,8 @@ class Layout:
             places = offsets * finer.pixel / self.pixel + self.sky.wcs.crpix[axis] - 1
             matrix = resampling(places, self.shape[axis], 1)
             cube = np.moveaxis(np.tensordot(matrix, cube, (1, axis)), 0, axis)
-        along = resampling(depths[shared], self.shape[2], 1)
+        depths = depths[shared] if smooth else np.rint(depths[shared]).clip(0, self.shape[2] - 1)
+        along = resampling(depths, self.shape[2], 1)
         return cube @ (along.T / along.sum(axis=1)), slice(shared[0], shared[-1] + 1)
 
 
@@ -127,11 +132,10 @@ def _check_resolution(images: Sequence[Image], pixel: float, width: float, size:
                 f"{image.name} has pixels of {found:.0f}″, and the model's cells of {size:g} Mpc/h "
                 f"need {needed:.0f}″ or less"
             )
-        low, high = 1e3 * width / FINEST, 1e3 * width * COARSEST
-        if not low <= 1e3 * image.widths.max() <= high:
+        if image.widths.max() > COARSEST * width:
             raise WigglesError(
                 f"{image.name} has channels of {1e3 * image.widths.max():.1f} kHz, and the model's "
-                f"cells of {size:g} Mpc/h need {low:.1f} to {high:.0f} kHz"
+                f"cells of {size:g} Mpc/h need {1e3 * COARSEST * width:.0f} kHz or less"
             )
 
 

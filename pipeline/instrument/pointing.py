@@ -16,7 +16,7 @@ from pipeline.numerics.threads import parallel_map
 
 BLOCK_PIXELS = 1 << 22
 TAPER = 4  # Cells over which an image's weight falls at its edges and holes.
-MOST_BLANK = 0.95  # A channel with more of its pixels blank is flagged.
+MOST_EXTRA_BLANK = 0.1  # A channel with so many more blank pixels than is usual is flagged.
 
 Region = tuple[slice, slice]
 
@@ -60,7 +60,11 @@ def read_pointing(
     if not len(channels):
         return None
     matching = _matching_channels(dirty, psf, channels)
-    spread = _Cutout(psf, _psf_places(psf, matching, int(reach), layout.pixel), layout.pixel)
+    # Away from the equator, each pointing's north is turned from the mosaic's.
+    corners = layout.sky.wcs_pix2world(centre + np.array([[0, 0], [1, 0], [0, 1]]), 0)
+    pixels = dirty.sky.wcs_world2pix(corners, 0)
+    degrees = dirty.sky.pixel_scale_matrix @ (pixels[1:] - pixels[0]).T
+    spread = _Cutout(psf, _psf_places(psf, matching, int(reach), degrees), layout.pixel)
     has_psf = spread.find_blanks(matching)
     channels, matching = channels[has_psf], matching[has_psf]
 
@@ -94,17 +98,21 @@ class _Cutout:
 
     def find_blanks(self, channels: np.ndarray) -> np.ndarray:
         """Which channels hold data. A pixel that is blank in one of those is dropped from all."""
-        has_data = np.zeros(len(channels), bool)
+        shares = np.zeros(len(channels))
         for block, values in self._blocks(channels):
-            blank = ~np.isfinite(values) | (values == 0)
-            has_data[block] = blank.mean(axis=(1, 2)) < MOST_BLANK
-            self._blank |= blank[has_data[block]].any(axis=0)
+            shares[block] = _is_blank(values).mean(axis=(1, 2))
+        usual = np.median(shares[shares < 1]) if (shares < 1).any() else 0
+        has_data = shares < min(usual + MOST_EXTRA_BLANK, 1)
+        for _, values in self._blocks(channels[has_data & (shares > 0)]):
+            self._blank |= _is_blank(values).any(axis=0)
         return has_data
 
     def taper(self) -> np.ndarray:
-        inside = np.pad(~self._blank, 1)
-        depth = distance_transform_edt(inside, 1 / self._per_cell)
-        cells = map_coordinates(depth, self._places + 1, order=1)
+        blank, steps = self._blank, np.maximum(self._per_cell // 3, 1).astype(int)
+        for axis, step in enumerate(steps):
+            blank = np.logical_or.reduceat(blank, np.arange(0, blank.shape[axis], step), axis)
+        depth = distance_transform_edt(np.pad(~blank, 1), steps / self._per_cell)
+        cells = map_coordinates(depth, (self._places + 0.5) / steps[:, None, None] + 0.5, order=1)
         return np.sin(np.pi / 2 * np.minimum(cells / TAPER, 1), dtype=np.float32) ** 2
 
     def on_cells(self, channels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -138,22 +146,29 @@ class _Cutout:
             yield block, self._image.read(list(channels[block]), self._region)
 
 
+def _is_blank(values: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(values) | (values == 0)
+
+
 def _matching_channels(dirty: Image, psf: Image, channels: np.ndarray) -> np.ndarray:
-    apart = np.abs(dirty.frequencies[channels, None] - psf.frequencies)
-    for index in channels[apart.min(axis=1) > dirty.widths[channels] / 10][:1]:
-        channel = dirty.channels[index]
+    wanted, known = dirty.frequencies[channels], psf.frequencies
+    nearest = np.rint(np.interp(-wanted, -known, np.arange(len(known)))).astype(int)
+    if (lacking := np.abs(known[nearest] - wanted) > dirty.widths[channels] / 10).any():
+        channel = dirty.channels[channels[lacking][0]]
         raise WigglesError(f"{channel.path} has no PSF for its {channel.frequency:.3f} MHz")
-    return apart.argmin(axis=1)
+    return nearest
 
 
-def _psf_places(psf: Image, channels: np.ndarray, reach: int, cell: float) -> np.ndarray:
-    """The pixels at whole numbers of our cells from its peak."""
+def _psf_places(psf: Image, channels: np.ndarray, reach: int, degrees: np.ndarray) -> np.ndarray:
+    """The pixels at whole numbers of our cells from its peak.
+
+    The columns of `degrees` are a step along our x and y, in the image's own east and north.
+    """
     for channel in channels:
         if (plane := np.nan_to_num(psf.read([channel], (slice(None),) * 2)[0])).any():
             break
     if abs(plane.max() - 1) > 0.05:
         raise WigglesError(f"{psf.name} peaks at {plane.max():.3g}, and a PSF should peak at 1")
-    peak = np.unravel_index(plane.argmax(), plane.shape)
-    offsets = np.mgrid[-reach:reach, -reach:reach] * np.degrees([-cell, cell])[:, None, None]
-    to_pixels = np.linalg.inv(psf.sky.pixel_scale_matrix)
-    return np.tensordot(to_pixels, offsets, 1) + np.array(peak)[:, None, None]
+    peak = np.array(np.unravel_index(plane.argmax(), plane.shape))
+    steps = np.linalg.solve(psf.sky.pixel_scale_matrix, degrees)
+    return np.tensordot(steps, np.mgrid[-reach:reach, -reach:reach], 1) + peak[:, None, None]

@@ -1,6 +1,7 @@
 """From an observer's pointings to a filtered cube and its coverage."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,6 +30,19 @@ def with_psfs(images: Sequence[Image], psfs: Sequence[Image]) -> list[tuple[Imag
     return pairs
 
 
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    cube: np.ndarray
+    """Filtered, in mK."""
+    coverage: Coverage
+    pointings: int
+    """Those that had data enough to be used."""
+    corrected: int
+    """Those of them whose bandpass was corrected."""
+    depth_ratio: float
+    """The noise rms of the shallowest over that of the deepest."""
+
+
 def reduce_pointings(
     pointings: Iterable[Pointing | None],
     layout: Layout,
@@ -36,29 +50,27 @@ def reduce_pointings(
     edge: Callable[[np.ndarray], np.ndarray],
     diameter: float,
     noise: float | None,
-) -> tuple[np.ndarray, Coverage] | None:
-    """The cube in mK, or None if too much is flagged. `noise` is one channel's, in Jy/beam."""
+) -> Reduced | None:
+    """None if too much is flagged. `noise` is one channel's rms, in Jy/beam."""
     image, variance, response = np.zeros((3, *grid.shape), np.float32)
-    flagged, weights, psf, mixing = np.zeros(grid.shape[2], bool), [], np.zeros(1), np.zeros(1)
+    flagged, psf, mixing = np.zeros(grid.shape[2], bool), np.zeros(1), np.zeros(1)
+    weights, channels_per_cell, corrected = [], [], 0
     for one in pointings:
-        if one is None or one.flagged.mean() > MOST_FLAGGED:
+        if one is None or one.flagged.mean() > MOST_FLAGGED or one.taper.max() < 1:
             continue
         # Channels that only some pointings have would put steps into the foregrounds.
         flagged |= one.flagged
         delay = DelayFilter(grid, one.flagged, edge)
-        correct_bandpass(one.dirty, delay)
+        corrected += correct_bandpass(one.dirty, delay)
         finest = one.dirty[one.taper > 0.5] @ delay.matrix(NOISE_ALONG * grid.nyquist)
         weights.append(weight := 1 / np.mean(finest**2))
+        channels_per_cell.append(one.channels_per_cell)
         beam = beam_power(one.angles, layout.frequencies, diameter)
         tapered = beam * one.taper[..., None]
         image[one.region] += weight * tapered * one.dirty
         variance[one.region] += weight * tapered**2
         response[one.region] += weight * tapered * beam
-        psf, mixing, per_cell = (
-            psf + weight * one.psf,
-            mixing + weight * one.mixing,
-            one.channels_per_cell,
-        )
+        psf, mixing = psf + weight * one.psf, mixing + weight * one.mixing
     if not weights or flagged.mean() > MOST_FLAGGED:
         return None
     for total in (image, variance, response):
@@ -72,7 +84,9 @@ def reduce_pointings(
     if noise is None:
         levels = reduction.measured_noise(image, mixing)
     else:
-        rms = noise * millikelvin_per_jansky(layout.frequencies, layout.pixel**2) / per_cell**0.5
-        levels = reduction.expected_noise(rms)
-    levels *= np.sqrt(np.maximum(np.diag(mixing), 1))
-    return delay(reduction.unfiltered(image)), reduction.coverage(levels)
+        rms = noise * millikelvin_per_jansky(layout.frequencies, layout.pixel**2)
+        levels = reduction.expected_noise(rms / np.sqrt(np.median(channels_per_cell)))
+    coverage = reduction.coverage(levels * np.sqrt(np.maximum(np.diag(mixing), 1)))
+    depth_ratio = float(np.sqrt(max(weights) / min(weights)))
+    cube = delay(reduction.unfiltered(image))
+    return Reduced(cube, coverage, len(weights), corrected, depth_ratio)

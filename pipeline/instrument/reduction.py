@@ -13,6 +13,7 @@ import numpy as np
 import scipy.optimize
 import scipy.signal
 
+from pipeline.errors import WigglesError
 from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.delay import DelayFilter, across, back_across
 from pipeline.instrument.noise import white_modes
@@ -26,19 +27,21 @@ POOR_SAMPLING = 0.1  # Of the mean. Modes that are sampled less fade out.
 NOISE_ACROSS, NOISE_ALONG = 0.64, 0.7
 NOISY_CHANNEL = 1.15  # Of the smooth trend of the rms, beyond which a channel keeps its own.
 BANDPASS_K = 0.2  # h/Mpc. The foregrounds of a whole pointing are smoother than this.
-LARGEST_RIPPLE = 0.02
+USUAL_RIPPLE = 0.02  # At most, for it to be taken for the bandpass.
 
 
-def correct_bandpass(dirty: np.ndarray, delay: DelayFilter) -> None:
-    """Divide out, in place, the ripple that a whole pointing's foregrounds share."""
+def correct_bandpass(dirty: np.ndarray, delay: DelayFilter) -> bool:
+    """Divide out, in place, the ripple that a whole pointing's foregrounds share, if they do."""
     used, rows = ~delay.flagged, dirty.reshape(-1, dirty.shape[-1])
     template = rows @ (used / used.sum()).astype(np.float32)
     # In double precision, since the ripple is a millionth of the sum.
     brightness = np.einsum("p,pc->c", template, rows, dtype=float)
-    ripple = brightness @ delay.matrix(BANDPASS_K)
+    ripple, brightness = (brightness @ delay.matrix(BANDPASS_K))[used], brightness[used]
     # Where the foregrounds are faint or already gone, the ripple is just the hydrogen and noise.
-    if (np.abs(ripple) < LARGEST_RIPPLE * brightness)[used].all():
-        dirty[..., used] *= (1 - ripple[used] / brightness[used]).astype(np.float32)
+    if brightness.min() <= 0 or np.median(np.abs(ripple / brightness)) > USUAL_RIPPLE:
+        return False
+    dirty[..., used] *= (1 - ripple / brightness).astype(np.float32)
+    return True
 
 
 def mosaic_sampling(psf: np.ndarray, beam: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
@@ -110,6 +113,12 @@ class Reduction:
         noise, signal = (x[..., used] ** 2 * along_share for x in (self._noise_left, self._depth))
         terms = np.column_stack([noise.sum(axis=2).ravel(), signal.sum(axis=2).ravel()])
         (variance, _), _ = scipy.optimize.nnls(terms, squares.sum(axis=2, dtype=float).ravel())
+
+        if not variance:
+            raise WigglesError(
+                "the images show no thermal noise beside what follows the beam: the foregrounds "
+                "are not smooth, or else give the noise"
+            )
 
         channels, weight = np.arange(len(used)), noise.sum(axis=(0, 1))
         rms = np.sqrt(squares.sum(axis=(0, 1)) / weight)

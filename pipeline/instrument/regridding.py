@@ -9,6 +9,7 @@ from pipeline.instrument.delay import foreground_covariance
 # Of the windowed sinc, which is flat to three quarters of the Nyquist wavenumber.
 LOBES, KAISER = 8, 6.0
 WEDGE_REACH = 0.7  # Of the Nyquist wavenumber: foregrounds up to here are interpolated exactly.
+GROUPS = 4  # In a cell.
 LEAST_FILLED, MOST_NOISE = 0.5, 3.0  # For a cell to be kept. The second is of the usual variance.
 
 
@@ -37,14 +38,21 @@ def rebinning(
     filled = overlap.sum(axis=0)
     matrix = overlap / np.maximum(filled, LEAST_FILLED)
 
+    # Fine channels are corrected in groups, which bounds the size of the system.
+    quarters = np.floor((places + 0.5) * GROUPS)
+    _, group, members = np.unique(quarters, return_inverse=True, return_counts=True)
+    middles, summed = np.bincount(group, places) / members, np.zeros((len(members), cells))
+    np.add.at(summed, group, matrix)
+
     def covariance(others: np.ndarray) -> np.ndarray:
-        apart = cell_size * (places[:, None] - others)
+        apart = cell_size * (middles[:, None] - others)
         return foreground_covariance(apart, WEDGE_REACH * np.pi / cell_size)
 
-    # Two points with this spread stand for what a cell averages over and a channel does not.
-    spread = np.sqrt(max(1 - width**2, 0) / 12)
-    own, wanted = covariance(places), (covariance(centres - spread) + covariance(centres + spread))
-    error = wanted / 2 - own @ matrix
-    matrix += scipy.linalg.solve(own + np.eye(len(places)), error, assume_a="pos")
+    # Two points with this spread stand for what a cell averages over and a group does not.
+    spread = np.sqrt(max(1 - max(width, 1 / GROUPS) ** 2, 0) / 12)
+    own, wanted = covariance(middles), covariance(centres - spread) + covariance(centres + spread)
+    error = wanted / 2 - own @ summed
+    correction = scipy.linalg.solve(own + np.eye(len(own)), error, assume_a="pos")
+    matrix += (correction / members[:, None])[group]
     flagged = (filled < LEAST_FILLED) | (np.sum(matrix**2, axis=0) > MOST_NOISE * width)
     return matrix * ~flagged, flagged

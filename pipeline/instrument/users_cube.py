@@ -8,6 +8,7 @@ from scipy.ndimage import maximum_filter
 from pipeline.errors import WigglesError
 from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.mosaic import MOST_FLAGGED, Mosaic
+from pipeline.instrument.reduction import correct_bandpass
 from pipeline.instrument.telescope import Telescope
 from pipeline.mesh import fft
 
@@ -22,11 +23,8 @@ BRIGHTEST_HYDROGEN, UNEVEN = 10, 2.5
 REFILTERED_LOSS = 0.05
 
 
-def checked_cube(
-    telescope: Telescope, cube: np.ndarray, cell_size: float | None, mask: bool, mean_tb: float
-) -> np.ndarray:
+def checked_cube(telescope: Telescope, cube: np.ndarray, mask: bool, mean_tb: float) -> np.ndarray:
     """Refuse a cube that the model was not trained for, once any `mask` has been applied."""
-    _check_cells(telescope, cube, cell_size)
     if mask:
         masked = telescope.filter(cube)
         _check_leakage(cube, masked, mean_tb)
@@ -36,22 +34,20 @@ def checked_cube(
 
 
 def checked_survey_cube(
-    telescope: Mosaic, cube: np.ndarray, cell_size: float | None, mask: bool, noisy: bool
+    telescope: Mosaic, cube: np.ndarray, mask: bool, noisy: bool, mean_tb: float
 ) -> tuple[np.ndarray, Coverage]:
     """A cube that this mosaic observed, or with `mask` a plain one, whose noise is even."""
-    _check_cells(telescope, cube, cell_size)
-    coverage, empty = (
-        telescope.coverage(cube.shape, noisy),
-        np.count_nonzero(cube, axis=(0, 1)) == 0,
-    )
+    coverage = telescope.coverage(cube.shape, noisy)
+    empty = np.count_nonzero(cube, axis=(0, 1)) == 0
     if mask:
         if empty.mean() > MOST_FLAGGED:
             raise WigglesError(f"over {MOST_FLAGGED:.0%} of the cube's channels are all zeros")
         delay, even = replace(coverage.delay, flagged=empty), np.ones_like(coverage.gain)
         whole = np.ones_like(coverage.uv_weight)
-        return delay(cube), replace(
-            coverage, delay=delay, uv_weight=whole, gain=even, noise_map=even
-        )
+        coverage = replace(coverage, delay=delay, uv_weight=whole, gain=even, noise_map=even)
+        correct_bandpass(cube := cube.astype(np.float32), delay)
+        checked_signal(cube := delay(cube), coverage, mean_tb)
+        return cube, coverage
     lost = np.var(telescope.filter(cube) - cube)
     if (empty != coverage.delay.flagged).any() or lost > REFILTERED_LOSS * cube.var():
         raise WigglesError(
@@ -59,6 +55,19 @@ def checked_survey_cube(
             "that saw it, ask for the mask to be applied, or give dirty images with their PSFs"
         )
     return cube, coverage
+
+
+def checked_signal(filtered: np.ndarray, coverage: Coverage, mean_tb: float) -> float:
+    """The rms in mK that a survey's cube has beside its noise, if hydrogen could explain that."""
+    (noise,), _ = coverage.smoothed_variances([(np.inf, np.inf)])
+    signal = float(np.sqrt(max(filtered[coverage.footprint].var() - noise, 0)))
+    # The noise's own estimate is uncertain, and must not pass for foregrounds.
+    if signal > max(BRIGHTEST_HYDROGEN * mean_tb, np.sqrt(noise)):
+        raise WigglesError(
+            f"the filter leaves {signal:.3g} mK beside the noise, which is too much for hydrogen: "
+            "the foregrounds are not smooth, or the units or the noise are wrong"
+        )
+    return signal
 
 
 def _check_leakage(cube: np.ndarray, masked: np.ndarray, mean_tb: float) -> None:
@@ -72,7 +81,7 @@ def _check_leakage(cube: np.ndarray, masked: np.ndarray, mean_tb: float) -> None
         )
 
 
-def _check_cells(telescope: Telescope, cube: np.ndarray, cell_size: float | None) -> None:
+def check_cells(telescope: Telescope, cube: np.ndarray, cell_size: float | None) -> None:
     if cube.ndim != 3 or any(cells % 2 or cells < 16 for cells in cube.shape):
         raise WigglesError(f"the shape {cube.shape} should have three even sides of 16 or more")
     if not np.isfinite(cube).all():

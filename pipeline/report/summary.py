@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 
 from pipeline.config import Config
 from pipeline.formats.images import Image
-from pipeline.instrument.imagined import DEPTHS, MOST_FLAGGED
+from pipeline.instrument.imagined import DEPTHS, MOST_FLAGS_LEARNT
 from pipeline.instrument.layout import Layout, pixel_sizes
 from pipeline.report.canvas import inline, panels
 from pipeline.report.pages import render
 
 NEAR_REDSHIFT = 0.15
+MOST_DEPTH_RATIO = 2  # Training knows only pointings of one depth.
+USUAL_SIGNAL = 4  # At most, in the mean T_b.
 SLAB = 4  # Cells.
 
 
@@ -28,6 +30,12 @@ class Part:
     """In which the model's own array would reach that."""
     signal: float
     """The rms in mK that the filter leaves beside the noise."""
+    mean_tb: float
+    """The model's, at this redshift."""
+    pointings: int
+    corrected: int
+    depth_ratio: float
+    """These three are as in `Reduced`."""
     hydrogen: Mapping[str, Mapping[str, float]]
 
     @property
@@ -55,10 +63,18 @@ class Summary:
             )
         if any(part.hours < min(fewest for (fewest, _), _ in DEPTHS) for part in self.parts):
             found.append("The images are noisier than any that the model learnt from.")
-        if any(part.flagged > MOST_FLAGGED for part in self.parts):
+        if any(part.flagged > MOST_FLAGS_LEARNT for part in self.parts):
             found.append(
-                f"Over {MOST_FLAGGED:.0%} of the channels are flagged, so little comes back."
+                f"Over {MOST_FLAGS_LEARNT:.0%} of the channels are flagged, so little comes back."
             )
+        if lost := len(self.images) - min(part.pointings for part in self.parts):
+            found.append(f"{lost} of the pointings had too few data, and were left out.")
+        if any(part.depth_ratio > MOST_DEPTH_RATIO for part in self.parts):
+            found.append("The pointings' depths differ widely, so restore them in groups.")
+        if any(
+            part.signal > max(USUAL_SIGNAL * part.mean_tb, part.noise / 3) for part in self.parts
+        ):
+            found.append("The filter leaves more than hydrogen would, which may be foregrounds.")
         return found
 
 

@@ -56,7 +56,7 @@ class HardshipTable(TableProduct[Hardships]):
 
     @cached_property
     def key(self) -> str:
-        return f"hardships-{self._imprint.key.partition('-')[2]}"
+        return f"hardships-{self._imprint.key.partition('-')[2]}-{self.box.seed}"
 
     @property
     def subject(self) -> str:

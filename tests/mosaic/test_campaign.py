@@ -39,7 +39,8 @@ def test_one_model_restores_both_cases(mosaic_run, box, large_scale_r):
 
 def test_the_report_shows_what_flags_gains_and_the_cut_cost(mosaic_run):
     results = json.loads((mosaic_run / "results.json").read_text())
-    for name in ("flagged_fraction", "gain_error", "buffer"):
+    assert np.ptp(results["hardships"]["gain_error"]["correlation"][:3], axis=0).max() < 0.01
+    for name in ("flagged_fraction", "buffer"):
         easiest, *_, hardest = np.array(results["hardships"][name]["correlation"])
         assert (easiest > hardest).all()
     verdicts = {check["name"]: check["verdict"] for check in results["validation"]}
@@ -96,6 +97,9 @@ def test_foregrounds_on_a_plain_cube_are_cleaned_by_the_mask(mosaic_run, box, la
     assert large_scale_r(restored, box.delta_tb) > 0.85
     with pytest.raises(pipeline.WigglesError, match="lacks the flags"):
         pipeline.restore(cube, mosaic_run, noisy=False)
+    rough = cube * np.random.default_rng(1).normal(1, 0.01, cube.shape)
+    with pytest.raises(pipeline.WigglesError, match="foregrounds are not smooth"):
+        pipeline.restore(rough, mosaic_run, noisy=False, mask=True)
 
 
 def test_a_volume_with_holes_and_edges_is_restored_where_it_was_seen(mosaic, model, hydrogen):

@@ -147,6 +147,25 @@ def test_finer_channels_and_pixels_are_restored(
     assert r_of_result() > GOOD
 
 
+def test_a_bad_channel_costs_no_more_than_itself(cubes, restore_cubes, restored, large_scale_r):
+    cubes[0].data[0, 20] *= 1.05
+    cubes[0].data[0, 33, :50] = cubes[0].data[0, 45, 50:] = np.nan
+    found = restore_cubes(cubes)
+    assert np.flatnonzero(~found.weights.any(("x", "y"))[::-1]).tolist() == [33, 45]
+    assert large_scale_r(found, restored) > 0.9
+
+
+def test_a_pointing_that_is_left_out_is_cautioned_about(cubes, restore_cubes, restored):
+    other = [cube.copy() for cube in cubes]
+    for cube in other:
+        cube.header["CRVAL2"] += 0.5
+    other[0].data[0, 10:] = 0
+    with pytest.warns(UserWarning, match="1 of the pointings had too few data"):
+        assert restore_cubes(cubes, other).weights.max().item() == pytest.approx(
+            restored.weights.max().item(), 0.1
+        )
+
+
 def test_an_odd_number_of_channels_all_come_back(cubes, restore_cubes):
     for cube in cubes:
         cube.data = cube.data[:, :51]
@@ -208,6 +227,7 @@ def scramble(dirty, psf):
         (lambda dirty, psf: setattr(psf, "data", dirty.data), "a PSF should peak at 1"),
         (lambda dirty, psf: dirty.data[0, 10:].fill(0), "flagged or missing"),
         (lambda dirty, psf: psf.data.fill(0), "PSF"),
+        (lambda dirty, psf: dirty.header.update(OBSRA=0, OBSDEC=0), "the centre of its beam"),
         (scramble, "foregrounds are not smooth"),
     ],
 )

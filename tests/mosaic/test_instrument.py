@@ -186,7 +186,7 @@ def test_a_mosaic_that_cannot_be_is_refused(settings, message, tmp_path):
         pipeline.run(pipeline.load_config("survey", settings), tmp_path / "run")
 
 
-@given(st.floats(1, 5), st.floats(0, 0.3), st.integers(0, 99))
+@given(st.floats(1, 5) | st.floats(5, 200), st.floats(0, 0.3), st.integers(0, 99))
 def test_rebinning_keeps_a_foreground_smooth(per_cell, share, seed):
     places = (np.arange(round(64 * per_cell)) + 0.5) / per_cell - 0.5
     places = places[~random_flags(len(places), share, np.random.RandomState(seed))]
