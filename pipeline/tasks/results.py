@@ -46,6 +46,7 @@ from pipeline.tasks.product import Cost, Product
 from pipeline.tasks.restoration import Restoration, stored_spectra
 from pipeline.tasks.telescope import TelescopeTable
 from pipeline.tasks.training_boxes import TrainingBoxes
+from pipeline.tasks.wide_amplitude import WideAmplitude
 
 if TYPE_CHECKING:
     from pipeline.report.maps import Scene
@@ -82,7 +83,7 @@ class Results(Product):
             suite = self.suites[name]
             needs.append(PowerTable(self.run, suite.config.cosmology))
             needs += [Restoration(self.run, suite, seed, self.observation) for seed in seeds]
-        return [*needs, *self._hardships]
+        return [*needs, *WideAmplitude.if_any(self.run, self.observation), *self._hardships]
 
     @property
     def cost(self) -> Cost:
@@ -213,7 +214,11 @@ def latest_folder(run: RunFolder, observation: Observation) -> Path:
 
 
 def amplitude_corrections(run: RunFolder, observation: Observation) -> Corrections:
-    """For each case, from the spectra of the validation boxes."""
+    """For each case, from the spectra of the validation boxes unless the model is wide."""
+    if tables := WideAmplitude.if_any(run, observation):
+        if not tables[0].is_current():
+            raise WigglesError(f"the observation {observation.name} has no results yet")
+        return tables[0].corrections()
     config, boxes = observation.config, TrainingBoxes.of(run, observation)
     seeds, suite = boxes.validation_seeds, boxes.suite
     if not all(Restoration(run, suite, seed, observation).is_current() for seed in seeds):
