@@ -129,10 +129,11 @@ def _restore_cube(
     name = case.variable("restored")
     attributes = ATTRIBUTES[name] | {"redshift": redshift, "observation": seen_by.name}
     restored, hydrogen = infer_and_restore(model, cube, coverage, config.training.restoring_device)
-    if case is Case.NOISY and not (coverage and mask):
-        for table in ImprintTable.if_any(folder, seen_by):
-            if not (imprint := table.load_or_compute()).is_evidently_absent(telescope, cube):
-                imprint.subtract(telescope, restored)
+    for table in ImprintTable.if_any(folder, seen_by) if case is Case.NOISY else []:
+        imprint = table.load_or_compute()
+        has_even_noise = mask if coverage else imprint.is_evidently_absent(telescope, cube)
+        if not has_even_noise:
+            imprint.subtract(telescope, restored)
     if hydrogen:
         for setting, estimate in hydrogen.estimates().items():
             attributes |= {setting: estimate["value"], f"{setting}_error": estimate["error"]}

@@ -15,6 +15,7 @@ from pipeline.numerics.threads import parallel_map, thread_count
 # beam are far brighter, and lie below SMOOTH_K h/Mpc, where the second applies. A greater factor
 # would cost more of the modes just above the cut.
 WEDGE_REJECTION, SMOOTH_REJECTION, SMOOTH_K = 1e3, 1e8, 0.06
+LEAST_PASSED = 0.5
 CUT_STEP = 0.02  # h/Mpc. Modes whose cuts round to the same multiple share a matrix.
 # The filter reaches past the width of its covariance, by so many half waves over the band. That is
 # allowed for, up to so many h/Mpc.
@@ -37,6 +38,16 @@ def filter_matrix(flagged: np.ndarray, cell_size: float, cut: float) -> np.ndarr
         scipy.linalg.cho_factor(covariance), identity
     )
     return matrix
+
+
+def without_leaks(matrix: np.ndarray) -> np.ndarray:
+    """Remove altogether the spectra that a filter only weakens.
+
+    A restorer would learn to amplify them again, and with them any foregrounds that they hold.
+    """
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    kept = values > LEAST_PASSED
+    return (vectors[:, kept] * values[kept]) @ vectors[:, kept].T
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +83,8 @@ class DelayFilter:
         if (step := round(cut / CUT_STEP)) not in known:
             spill = min(SPILL * self.grid.nyquist / len(self.flagged), MOST_SPILL)
             width = max(step * CUT_STEP - spill, 0)
-            known[step] = filter_matrix(self.flagged, self.grid.cell_size, width).astype(np.float32)
+            matrix = without_leaks(filter_matrix(self.flagged, self.grid.cell_size, width))
+            known[step] = (matrix * np.outer(~self.flagged, ~self.flagged)).astype(np.float32)
         return known[step]
 
     @cached_property

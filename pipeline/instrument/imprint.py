@@ -14,8 +14,8 @@ import scipy.stats
 from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.telescope import Telescope
 
-# Standard errors by which a cube's noise must lack the pattern for it to count as another's.
-EVIDENT = 5
+LEAST_AGREEMENT = 0.3  # The correlation of the band's halves, for the noise's pattern to be known.
+# Chance is judged from the scatter between slabs of the band.
 SLABS, BY_CHANCE = 8, 0.01
 
 
@@ -24,7 +24,7 @@ class Imprint:
     response: np.ndarray
     """In mK on one tile: the mean along the band, and its change from the middle to the end."""
     strength: np.ndarray
-    """The mean size of the observed values on that tile."""
+    """The mean size of the observed values on that tile, in each half of the band."""
 
     @classmethod
     def of(cls, telescope: Telescope, mocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
@@ -34,7 +34,7 @@ class Imprint:
             ramp = _ramp(error)
             maps = error.mean(axis=2), error @ ramp / (ramp @ ramp)
             responses.append([_folded(telescope, one) for one in maps])
-            strengths.append(_strength(telescope, observed))
+            strengths.append(_strengths(telescope, observed, 2))
         # A pointing looks the same when it is turned half round.
         response, strength = (
             (mean + mean[..., ::-1, ::-1]) / 2
@@ -49,12 +49,13 @@ class Imprint:
 
     def is_evidently_absent(self, telescope: Telescope, observed: np.ndarray) -> bool:
         """Whether a cube's noise is not made of these pointings, so that it has no such imprint."""
-        expected, found = self.strength.ravel(), _strength(telescope, observed).ravel()
-        if not (weight := expected @ expected):
+        one, other = self.strength.reshape(2, -1)
+        if one @ other <= LEAST_AGREEMENT * np.linalg.norm(one) * np.linalg.norm(other):
             return False
-        share = found @ expected / weight
-        error = np.std(found - share * expected) / np.sqrt(weight)
-        return bool(share < min(0.5, 1 - EVIDENT * error))
+        # Only what the two halves have in common is the pattern, and the rest is their chance.
+        found = _strengths(telescope, observed, SLABS).reshape(SLABS, -1)
+        shares = found @ (one + other) / (2 * one @ other)
+        return bool(scipy.stats.ttest_1samp(shares, 0.5, alternative="less").pvalue < BY_CHANCE)
 
 
 def subtract_if_evident(coverage: Coverage, restored: np.ndarray) -> None:
@@ -75,8 +76,9 @@ def _ramp(cube: np.ndarray) -> np.ndarray:
     return np.linspace(-1, 1, cube.shape[2], dtype=np.float32)
 
 
-def _strength(telescope: Telescope, observed: np.ndarray) -> np.ndarray:
-    return _folded(telescope, np.abs(observed).mean(axis=2))
+def _strengths(telescope: Telescope, observed: np.ndarray, slabs: int) -> np.ndarray:
+    each = np.array_split(observed, slabs, axis=2)
+    return np.array([_folded(telescope, np.abs(slab).mean(axis=2)) for slab in each])
 
 
 def _folded(telescope: Telescope, image: np.ndarray) -> np.ndarray:

@@ -6,43 +6,47 @@ import pytest
 import pipeline
 from pipeline.config.cases import Case
 from pipeline.instrument.coverage import Coverage
-from pipeline.instrument.imprint import subtract_if_evident
+from pipeline.instrument.imprint import Imprint, subtract_if_evident
+from pipeline.instrument.planning import plan_telescope
 from pipeline.learning.restoration import restore
-
-SHALLOW = {"noise.hours": 5, "noise.array": "aa*", "training.model": "positivity"}
 
 
 @pytest.fixture(scope="module")
 def shallow_run(tmp_path_factory, tiny_config, run_here):
-    boxes = {"box.particles": 64, "box.size": 128, "realizations.train": 4, "realizations.test": 4}
-    return run_here(tiny_config(**SHALLOW | boxes), tmp_path_factory.mktemp("shallow"))
+    settings = {"box.particles": 64, "box.size": 128, "realizations.test": 1, "noise.hours": 5}
+    return run_here(tiny_config(**settings), tmp_path_factory.mktemp("shallow"))
 
 
 def lattice_excess(errors):
-    """The power of the pointings' first two harmonics, over that of the modes beside them."""
+    """The power at the pointings' wavenumber, over that of the modes beside it."""
     power = np.mean(np.abs(np.fft.fft2(np.mean(errors, axis=3))) ** 2, axis=0)
-    return np.mean([power[0, [2, 4]], power[[2, 4], 0]]) / power[1:5:2, 1:5:2].mean()
+    return np.mean([power[0, 4], power[4, 0]]) / np.mean([power[1, 3:6], power[3:6, 1]])
 
 
-def test_the_stored_maps_lack_the_lattice_that_the_model_prints(shallow_run, stored_model):
-    boxes, model = pipeline.open(shallow_run, "wiggle"), stored_model(shallow_run, Case.NOISY)
-    raw = np.array([restore(model, cube) for cube in boxes.observed_noisy.values])
-    assert lattice_excess(raw - boxes.delta_tb.values) > 10
-    assert lattice_excess((boxes.restored_noisy - boxes.delta_tb).values) < 2.5
+@pytest.mark.parametrize("model", ["ideal", "mosaic"])
+def test_the_lattice_of_a_restorer_that_reads_the_strength_is_removed(model):
+    telescope = plan_telescope(pipeline.load_config("demo", {"telescope.model": model}))
+    noise = [telescope.filter(telescope.noise((128, 128, 64), seed)) for seed in range(16)]
+    imprint = Imprint.of(telescope, [(cube, cube**2) for cube in noise[:4]])
+    errors = [cube**2 for cube in noise[4:]]
+    assert lattice_excess(errors) > 10
+    for error in errors:
+        imprint.subtract(telescope, error)
+    assert lattice_excess(errors) < 1.5
+
+    even = telescope.filter(np.random.default_rng(0).normal(0, 0.5, noise[0].shape))
+    assert imprint.is_evidently_absent(telescope, even)
+    assert not any(imprint.is_evidently_absent(telescope, cube) for cube in noise[4:])
 
 
-def test_a_cube_with_even_noise_gets_no_lattice_from_the_correction(shallow_run, stored_model):
-    box, model = (
-        pipeline.open(shallow_run, "wiggle").isel(realization=0),
-        stored_model(shallow_run, Case.NOISY),
-    )
+def test_a_run_and_restore_both_subtract_it(shallow_run, stored_model):
+    box = pipeline.open(shallow_run, "wiggle").isel(realization=0).load()
+    raw = restore(stored_model(shallow_run, Case.NOISY), box.observed_noisy.values)
+    pattern = raw - box.restored_noisy.values
+    assert pattern.std() > 1e-3
+    np.testing.assert_allclose(pattern[:32], pattern[32:], atol=1e-4)
     own = pipeline.restore(box.observed_noisy.values, shallow_run, noisy=True)
     np.testing.assert_allclose(own, box.restored_noisy, atol=1e-3)
-    noise = np.random.default_rng(0).normal(0, box.noise.std().item(), own.shape)
-    even = model.telescope.filter(box.delta_tb.values + noise)
-    np.testing.assert_allclose(
-        pipeline.restore(even, shallow_run, noisy=True), restore(model, even), atol=1e-3
-    )
 
 
 def test_without_mocks_only_an_evident_pattern_is_subtracted():

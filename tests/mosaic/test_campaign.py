@@ -54,7 +54,7 @@ def test_other_flags_cuts_and_hours_need_no_new_model(
     mosaic_run, mosaic_config, run_here, large_scale_r, tmp_path
 ):
     folder = shutil.copytree(mosaic_run, tmp_path / "run")
-    changes = {"noise.hours": 1000, "telescope.flagged_fraction": 0, "foreground.wedge_angle": 30}
+    changes = {"noise.hours": 1000, "telescope.flagged_fraction": 0, "foreground.k_min": 0}
     run_here(mosaic_config(**changes, **{"observation.name": "deep"}), folder)
     assert len(list(folder.glob("models/*/model.pt"))) == 1
     usual, deep = (

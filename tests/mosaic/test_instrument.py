@@ -50,6 +50,18 @@ def test_the_filter_is_that_of_hera_filters(share, cut):
     assert np.abs(delay.filter_matrix(flagged, 2.0, cut) - theirs).max() < 1e-6
 
 
+@given(st.integers(16, 160), st.floats(0, 0.4), st.floats(0.1, 1.5))
+def test_the_filter_passes_nothing_faintly_and_no_more_than_the_perfect_mask(
+    mosaic, channels, share, cut
+):
+    """What passes faintly is still there, for a restorer to amplify."""
+    flagged = random_flags(channels, share, np.random.RandomState(0))
+    matrix = delay.DelayFilter(mosaic.grid((2, 2, channels)), flagged, None).matrix(cut)
+    passed = np.linalg.svd(matrix, compute_uv=False)
+    assert ((passed > 0.49) | (passed < 1e-6)).all()
+    assert np.sum(passed > 0.49) <= channels * (1 - (cut - 0.01) / (np.pi / 2)) + 1
+
+
 def test_a_dirty_image_is_wscleans(wsclean, observer, tmp_path):
     """Of a source in the beam's flank, with every baseline that the mosaic keeps."""
     mosaic = plan_telescope(pipeline.load_config("survey", {"noise.sample_seconds": 600}))
