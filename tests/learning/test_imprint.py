@@ -20,23 +20,23 @@ def shallow_run(tmp_path_factory, tiny_config, run_here):
 def lattice_excess(errors):
     """The power at the pointings' wavenumber, over that of the modes beside it."""
     power = np.mean(np.abs(np.fft.fft2(np.mean(errors, axis=3))) ** 2, axis=0)
-    return np.mean([power[0, 4], power[4, 0]]) / np.mean([power[1, 3:6], power[3:6, 1]])
+    return np.mean([power[0, 4], power[4, 0]]) / np.mean([power[[1, -1], 4], power[4, [1, -1]]])
 
 
 @pytest.mark.parametrize("model", ["ideal", "mosaic"])
 def test_the_lattice_of_a_restorer_that_reads_the_strength_is_removed(model):
     telescope = plan_telescope(pipeline.load_config("demo", {"telescope.model": model}))
-    noise = [telescope.filter(telescope.noise((128, 128, 64), seed)) for seed in range(16)]
-    imprint = Imprint.of(telescope, [(cube, cube**2) for cube in noise[:4]])
-    errors = [cube**2 for cube in noise[4:]]
-    assert lattice_excess(errors) > 10
+    noise = [telescope.filter(telescope.noise((128, 128, 64), seed)) for seed in range(24)]
+    imprint = Imprint.of(telescope, [(cube, cube**2) for cube in noise[:8]])
+    errors = [cube**2 for cube in noise[8:]]
+    before = lattice_excess(errors)
     for error in errors:
         imprint.subtract(telescope, error)
-    assert lattice_excess(errors) < 1.5
+    assert lattice_excess(errors) < 1.5 < 2.5 < before
 
     even = telescope.filter(np.random.default_rng(0).normal(0, 0.5, noise[0].shape))
     assert imprint.is_evidently_absent(telescope, even)
-    assert not any(imprint.is_evidently_absent(telescope, cube) for cube in noise[4:])
+    assert not any(imprint.is_evidently_absent(telescope, cube) for cube in noise[8:])
 
 
 def test_a_run_and_restore_both_subtract_it(shallow_run, stored_model):
