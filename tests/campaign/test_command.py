@@ -111,7 +111,8 @@ def test_the_plan_allows_for_a_unets_tiles():
     budget = whole_budget(pipeline.load_config("workstation", {"training.model": "unet"}))
     # As in docs/performance.md.
     assert 5.8e9 < budget.needs().box_memory < 7e9
-    assert budget.needs().box_core_seconds == pytest.approx(246, 0.2)
+    # The longest task is the imprint's four restorations, and a test box has two.
+    assert budget.needs().box_core_seconds == pytest.approx(2 * 246, 0.2)
 
 
 def test_too_little_disk_is_refused(tiny_config, tmp_path, monkeypatch):

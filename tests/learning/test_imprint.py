@@ -23,16 +23,16 @@ def lattice_excess(errors):
     return np.mean([power[0, 4], power[4, 0]]) / np.mean([power[[1, -1], 4], power[4, [1, -1]]])
 
 
-@pytest.mark.parametrize("model", ["ideal", "mosaic"])
-def test_the_lattice_of_a_restorer_that_reads_the_strength_is_removed(model):
+@pytest.mark.parametrize(("model", "channels"), [("ideal", 256), ("mosaic", 64)])
+def test_the_lattice_of_a_restorer_that_reads_the_strength_is_removed(model, channels):
     telescope = plan_telescope(pipeline.load_config("demo", {"telescope.model": model}))
-    noise = [telescope.filter(telescope.noise((128, 128, 64), seed)) for seed in range(24)]
+    noise = [telescope.filter(telescope.noise((128, 128, channels), seed)) for seed in range(24)]
     imprint = Imprint.of(telescope, [(cube, cube**2) for cube in noise[:8]])
     errors = [cube**2 for cube in noise[8:]]
     before = lattice_excess(errors)
     for error in errors:
         imprint.subtract(telescope, error)
-    assert lattice_excess(errors) < 1.5 < 2.5 < before
+    assert lattice_excess(errors) < 1.5 < 5 < before
 
     even = telescope.filter(np.random.default_rng(0).normal(0, 0.5, noise[0].shape))
     assert imprint.is_evidently_absent(telescope, even)
