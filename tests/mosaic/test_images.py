@@ -221,7 +221,7 @@ def scramble(dirty, psf):
         (lambda dirty, psf: dirty.header.update(CDELT1=-1e-3, CDELT2=1e-3), "should show at least"),
         (lambda dirty, psf: dirty.header.update(CDELT3=1e6), "channels of 1000.0 kHz"),
         (lambda dirty, psf: dirty.header.update(CDELT3=2e4), "should be at least 6.* MHz"),
-        (lambda dirty, psf: dirty.header.update(CRVAL3=4.2e8, CDELT3=2e5), "from the model's 1"),
+        (lambda dirty, psf: dirty.header.update(CRVAL3=5.05e8, CDELT3=2e5), "from the model's 1"),
         (lambda dirty, psf: dirty.header.update(CRVAL4=2), "Stokes Q"),
         (lambda dirty, psf: psf.header.update(CRVAL3=7.2e8), "has no PSF for its"),
         (lambda dirty, psf: setattr(psf, "data", dirty.data), "a PSF should peak at 1"),
