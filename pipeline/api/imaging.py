@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from astropy.io import fits
 
+from pipeline import __version__
 from pipeline.api.arguments import expect
 from pipeline.api.exporting import writing
 from pipeline.config import Config
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from pipeline.learning.checkpoint import Checkpoint
 
 MEERKAT_DIAMETER = 13.5  # Metres.
+IN_ASCII = str.maketrans({"∥": "_par", "⊥": "_perp", "·": " "})
 FURTHEST_REDSHIFT = 0.75  # From the model's.
 
 Progress = Callable[[str, int, int], None]
@@ -187,6 +189,7 @@ class _Job:
             reduced.pointings,
             reduced.corrected,
             reduced.depth_ratio,
+            reduced.janskys,
             hydrogen.estimates() if hydrogen else {},
         )
 
@@ -204,6 +207,9 @@ class _Job:
         hertz, step = 1e6 * whole.frequencies[start], 1e6 * sign * whole.channel_width
         header.update(WCSAXES=3, CTYPE3="FREQ", CUNIT3="Hz", CRPIX3=1, CRVAL3=hertz, CDELT3=step)
         header.update(SPECSYS=image.frame, RESTFRQ=1e6 * REST_FREQUENCY)
+        kept = self._telescope.describe_filter()
+        header.update(TELESCOP=image.telescope, ORIGIN=f"wiggles {__version__}")
+        header.add_history(f"Restored from the modes with {kept.translate(IN_ASCII)}")
         coordinates = {
             "frequency": ("z", whole.frequencies, {"units": "MHz"}),
             "weights": (

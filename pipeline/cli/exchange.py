@@ -154,7 +154,7 @@ def restore(
         bool | None,
         typer.Option(
             "--noisy/--noise-free",
-            help="Which model to use. The default is the second, unless the file says otherwise.",
+            help="Which model to use for a cube. The default is the second, unless the file says otherwise.",
         ),
     ] = None,
     mask: Annotated[bool, typer.Option("--mask", help="Apply the model's mask first.")] = False,
@@ -164,6 +164,8 @@ def restore(
 ) -> None:
     """Restore a cube of your own, or a telescope's images, with a run's trained model."""
     if psf:
+        if mask or dataset or noisy is not None:
+            raise WigglesError("--mask, --dataset and the choice of a model are not for images")
         from pipeline.api.imaging import Images, restore_images
 
         images = Images(files, psf, noise, dish_diameter)
@@ -171,8 +173,12 @@ def restore(
             restored = restore_images(images, directory, observation, out, overwrite, progress)
         console.print(f"{restored.cautions}\nWrote {out} and {out.with_suffix('.html')}".strip())
         return
-    if len(files) > 1 or noise or dish_diameter:
-        raise WigglesError("several files, --noise and --dish-diameter are for images with --psf")
+    is_pattern = "*" in files[0].name and not files[0].exists()
+    if len(files) > 1 or is_pattern or noise or dish_diameter:
+        raise WigglesError(
+            "several files, a pattern, --noise and --dish-diameter are for dirty images, which "
+            "need --psf too"
+        )
 
     from pipeline.api import opening, runs
     from pipeline.api.exchange import open_cube

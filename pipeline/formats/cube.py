@@ -73,7 +73,10 @@ def millikelvins_in(source: object, unit: str) -> float:
             "and record that it is in mK"
         )
     if name not in _MILLIKELVINS:
-        raise WigglesError(f"{source} is in {unit}; convert it to a brightness temperature in mK")
+        dirty = ", or restore it as a dirty image with its PSF" if "beam" in name else ""
+        raise WigglesError(
+            f"{source} is in {unit}; convert it to a brightness temperature in mK{dirty}"
+        )
     return _MILLIKELVINS[name]
 
 

@@ -17,6 +17,7 @@ from pipeline.instrument.reduction import NOISE_ALONG, Reduction, correct_bandpa
 from pipeline.mesh.grid import Grid
 
 SAME_POINTING = 1e-3  # Degrees.
+NOISE_TOLERANCE = 2.5  # The factor by which a given noise may differ from the measured one.
 
 
 def with_psfs(images: Sequence[Image], psfs: Sequence[Image]) -> list[tuple[Image, Image]]:
@@ -41,6 +42,8 @@ class Reduced:
     """Those of them whose bandpass was corrected."""
     depth_ratio: float
     """The noise rms of the shallowest over that of the deepest."""
+    janskys: float
+    """The noise of one channel, per beam."""
 
 
 def reduce_pointings(
@@ -81,12 +84,22 @@ def reduce_pointings(
     beam = beam_power(np.hypot(offsets[:, None], offsets), layout.frequencies.mean(), diameter)
     delay = DelayFilter(grid, flagged, edge)
     reduction = Reduction(delay, variance, response, mosaic_sampling(psf, beam, grid.shape[:2]))
-    if noise is None:
-        levels = reduction.measured_noise(image, mixing)
-    else:
-        rms = noise * millikelvin_per_jansky(layout.frequencies, layout.pixel**2)
-        levels = reduction.expected_noise(rms / np.sqrt(np.median(channels_per_cell)))
+    one_jansky = millikelvin_per_jansky(layout.frequencies, layout.pixel**2)
+    per_jansky = reduction.expected_noise(one_jansky / np.sqrt(np.median(channels_per_cell)))
+    levels = reduction.measured_noise(image, mixing)
+    measured = float(np.median(levels[~flagged] / per_jansky[~flagged]))
+    if noise is None and not measured:
+        raise WigglesError(
+            "the images show no thermal noise beside what follows the beam: the foregrounds are "
+            "not smooth, or else give the noise"
+        )
+    if noise is not None:
+        if measured and not 1 / NOISE_TOLERANCE < noise / measured < NOISE_TOLERANCE:
+            raise WigglesError(
+                f"the noise is given as {noise:.3g} Jy/beam, but the images show {measured:.3g}"
+            )
+        levels = noise * per_jansky
     coverage = reduction.coverage(levels * np.sqrt(np.maximum(np.diag(mixing), 1)))
     depth_ratio = float(np.sqrt(max(weights) / min(weights)))
     cube = delay(reduction.unfiltered(image))
-    return Reduced(cube, coverage, len(weights), corrected, depth_ratio)
+    return Reduced(cube, coverage, len(weights), corrected, depth_ratio, noise or measured)

@@ -13,7 +13,6 @@ import numpy as np
 import scipy.optimize
 import scipy.signal
 
-from pipeline.errors import WigglesError
 from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.delay import DelayFilter, across, back_across
 from pipeline.instrument.noise import white_modes
@@ -113,12 +112,6 @@ class Reduction:
         noise, signal = (x[..., used] ** 2 * along_share for x in (self._noise_left, self._depth))
         terms = np.column_stack([noise.sum(axis=2).ravel(), signal.sum(axis=2).ravel()])
         (variance, _), _ = scipy.optimize.nnls(terms, squares.sum(axis=2, dtype=float).ravel())
-
-        if not variance:
-            raise WigglesError(
-                "the images show no thermal noise beside what follows the beam: the foregrounds "
-                "are not smooth, or else give the noise"
-            )
 
         channels, weight = np.arange(len(used)), noise.sum(axis=(0, 1))
         rms = np.sqrt(squares.sum(axis=(0, 1)) / weight)

@@ -35,7 +35,8 @@ class Part:
     pointings: int
     corrected: int
     depth_ratio: float
-    """These three are as in `Reduced`."""
+    janskys: float
+    """These four are as in `Reduced`."""
     hydrogen: Mapping[str, Mapping[str, float]]
 
     @property

@@ -248,6 +248,7 @@ def test_mistakes_in_the_call_are_named(mosaic_run, tiny_run, images, tmp_path):
         ((tmp_path / "no-*.fits", mosaic_run), {"psf": psf}, "there is no file"),
         (([dirty, psf], mosaic_run), {"psf": psf}, "both show"),
         ((tmp_path / "cut.fits", mosaic_run), {"psf": psf}, "truncated"),
+        ((dirty, mosaic_run), {"psf": psf, "noise": 2.4e-3}, r"but the images show 2\.\d+e-06"),
         ((dirty, mosaic_run), {"psf": psf, "noise": -1}, "noise is -1"),
         ((dirty, mosaic_run), {"psf": psf, "out": tmp_path / "old.fits"}, "old.html exists"),
     ]:

@@ -57,7 +57,8 @@ def check_errors(spectra: xr.Dataset, template: Template, quadrupole: bool = Fal
     boxes = template.select(spectra)
     fit = fit_template(spectra, template, quadrupole)
     error = scatter = np.nan
-    if fit.constrained:
+    # A fit may be rejected just because the boxes scatter more than was predicted.
+    if fit.constrained or fit.rejected:
         error = float(jackknife(lambda kept: _alpha(kept, template, quadrupole), boxes)[1])
     if can_fit(boxes, BROADBAND_TERMS):
         scatter = Likelihood(boxes, template, quadrupole).scatter(boxes)
