@@ -154,7 +154,7 @@ def restore(
         bool | None,
         typer.Option(
             "--noisy/--noise-free",
-            help="Which model to use for a cube. The default is the second, unless the file says otherwise.",
+            help="A cube's model. The default is the second, unless the file says otherwise.",
         ),
     ] = None,
     mask: Annotated[bool, typer.Option("--mask", help="Apply the model's mask first.")] = False,
