@@ -27,10 +27,14 @@ class Imprint:
     """The mean size of the observed values on that tile, in each half of the band."""
 
     @classmethod
-    def of(cls, telescope: Telescope, mocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
-        """From observed cubes, each with the error of its restoration."""
+    def of(cls, telescope: Telescope, mocks: Iterable[tuple[np.ndarray, ...]]) -> Self:
+        """From observed cubes, each with its restoration and its truth."""
         responses, strengths = [], []
-        for observed, error in mocks:
+        for observed, restored, truth in mocks:
+            # Only as much of the truth as came back is taken away. The rest would be a lattice too.
+            sky = truth.mean(axis=2)
+            share = np.vdot(restored.mean(axis=2), sky) / (np.vdot(sky, sky) or 1)
+            error = restored - share * truth
             ramp = _ramp(error)
             maps = error.mean(axis=2), error @ ramp / (ramp @ ramp)
             responses.append([_folded(telescope, one) for one in maps])

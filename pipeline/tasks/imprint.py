@@ -64,10 +64,10 @@ class ImprintTable(TableProduct[Imprint]):
         model, telescope = self._model.load(), self._telescope.load()
         device = self.observation.config.training.restoring_device
 
-        def mock(box: HydrogenBox) -> tuple[np.ndarray, np.ndarray]:
+        def mock(box: HydrogenBox) -> tuple[np.ndarray, ...]:
             truth = box.delta_tb()
             observed, coverage = telescope.observe(truth, box.seed), telescope.coverage(truth.shape)
-            return observed, infer_and_restore(model, observed, coverage, device)[0] - truth
+            return observed, infer_and_restore(model, observed, coverage, device)[0], truth
 
         return Imprint.of(telescope, map(mock, self._boxes))
 

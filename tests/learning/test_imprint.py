@@ -27,7 +27,7 @@ def lattice_excess(errors):
 def test_the_lattice_of_a_restorer_that_reads_the_strength_is_removed(model, channels):
     telescope = plan_telescope(pipeline.load_config("demo", {"telescope.model": model}))
     noise = [telescope.filter(telescope.noise((128, 128, channels), seed)) for seed in range(24)]
-    imprint = Imprint.of(telescope, [(cube, cube**2) for cube in noise[:8]])
+    imprint = Imprint.of(telescope, [(cube, cube**2, 0 * cube) for cube in noise[:8]])
     errors = [cube**2 for cube in noise[8:]]
     before = lattice_excess(errors)
     for error in errors:
@@ -37,6 +37,11 @@ def test_the_lattice_of_a_restorer_that_reads_the_strength_is_removed(model, cha
     even = telescope.filter(np.random.default_rng(0).normal(0, 0.5, noise[0].shape))
     assert imprint.is_evidently_absent(telescope, even)
     assert not any(imprint.is_evidently_absent(telescope, cube) for cube in noise[8:])
+
+
+def test_a_restorer_that_restores_nothing_is_given_no_lattice(telescope):
+    observed, truth = np.random.default_rng(0).standard_normal((2, 64, 64, 32))
+    assert not Imprint.of(telescope, [(observed, 0 * truth, truth)]).response.any()
 
 
 def test_a_run_and_restore_both_subtract_it(shallow_run, stored_model):

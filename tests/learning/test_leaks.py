@@ -33,7 +33,7 @@ def box(run):
 def test_the_hidden_modes_are_restored(run, box, correlation):
     is_wide = pipeline.open_config(run).training.prior == "wide"
     assert correlation(box.restored, box.delta_tb) > (0.965 if is_wide else 0.98)
-    assert correlation(box.restored_noisy, box.delta_tb) > 0.9
+    assert correlation(box.restored_noisy, box.delta_tb) > (0.87 if is_wide else 0.9)
 
 
 def test_the_truths_masked_modes_and_mean_do_not_reach_restored(

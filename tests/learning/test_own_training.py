@@ -51,7 +51,8 @@ def test_a_users_loss_is_what_training_minimises(run, tiny_config, run_here, tmp
     own["noise.hours"] = 1e5
     run_here(tiny_config(**own), run)
     boxes = pipeline.open(run, "wiggle", "own")
-    assert 1.5 < (boxes.restored_noisy * boxes.delta_tb).sum() / (boxes.delta_tb**2).sum() < 2.2
+    # Our own losses leave this at 1 or less.
+    assert 1.4 < boxes.restored_noisy.std() / boxes.delta_tb.std() < 2.2
     (tmp_path / "my_loss.py").write_text(LOSS.replace("2 *", "3 *"))
     with pytest.raises(pipeline.WigglesError, match=r"training\.loss_code was"):
         run_here(tiny_config(**own), run)
