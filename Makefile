@@ -2,10 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || true)
 
-.PHONY: demo test lint floors install rockstar
+.PHONY: demo model test lint floors install rockstar
 
 demo: install
 	$(BIN)/wiggles run demo --out runs/demo
+
+# The model that ships as `default`.
+model: install
+	$(BIN)/wiggles run general --out runs/general --until train
+	$(BIN)/wiggles export runs/general --what model --out pipeline/learning/default.npz --overwrite
 
 test: install
 	$(BIN)/pytest

@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from pipeline.api.exchange import export, import_suite, open_cube, save_power_table
     from pipeline.api.opening import open, open_config, open_halos, open_spectra
     from pipeline.api.pairs import training_pairs
-    from pipeline.api.runs import restore, run
+    from pipeline.api.restoring import restore
+    from pipeline.api.runs import run
     from pipeline.api.stages import (
         calibrate_hydrogen,
         find_halos,
@@ -45,7 +46,16 @@ __all__ = [
     "training_pairs",
 ]
 # Lightest first. Each is imported only when a name has not been found in those before it.
-_HOMES = ("errors", "config", "api.opening", "api.runs", "api.stages", "api.exchange", "api.pairs")
+_HOMES = (
+    "errors",
+    "config",
+    "api.opening",
+    "api.runs",
+    "api.restoring",
+    "api.stages",
+    "api.exchange",
+    "api.pairs",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -30,6 +30,7 @@ TINY = {
     "realizations.test": 2,
     "hydrogen.calibration_boxes": 2,
     "training.steps": 20,
+    "training.mocks": 32,
     "training.rounds": 3,
     "training.device": "cpu",
     "cluster.workers": 1,
@@ -154,6 +155,6 @@ def true_box():
 def stored_model():
     def load(folder, case, observation=None):
         run = RunFolder.at(folder)
-        return Model(run, load_manifest(run).observation(observation), case).load()
+        return Model.serving(run, load_manifest(run).observation(observation), case).load()
 
     return load

@@ -1,6 +1,6 @@
 """`DataArray.wiggles`: statistics and observations of (x, y, z) cubes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
 from functools import partial
 from numbers import Real
@@ -15,6 +15,7 @@ from pipeline.analysis.bao.fit import TemplateFit, fit_template
 from pipeline.analysis.bao.template import MULTIPOLES, Template
 from pipeline.api.arguments import ConfigLike, as_config, as_seed, expect, in_millikelvin, units_of
 from pipeline.api.mapping import grid_of, map_boxes
+from pipeline.api.posteriors import error_of, samples_of
 from pipeline.api.runs import amplitude_correction
 from pipeline.config import Config
 from pipeline.config.cases import Case
@@ -32,6 +33,7 @@ from pipeline.tasks.telescope import OBSERVED
 
 Estimator = Callable[..., xr.Dataset]
 
+MOST_SAMPLES = 100_000
 LONG_NAMES = {
     "power": "P",
     "correlation": "ξ",
@@ -144,6 +146,21 @@ class WigglesAccessor:
         observation = observation or self._cubes.attrs.get("observation")
         correction = amplitude_correction(directory, Case.of(noisy), observation)
         return _filter(self._cubes, partial(_rescale, self.grid, correction))
+
+    def samples(self, seeds: int | Iterable[int] = 100) -> xr.DataArray:
+        """Maps that could be the truth behind a restored one, lazily, along `sample`.
+
+        A number n stands for the seeds 0 to n − 1. The scatter of any statistic over the samples is
+        its error.
+        """
+        chosen = list(map(as_seed, seeds) if isinstance(seeds, Iterable) else range(as_seed(seeds)))
+        if not 0 < len(chosen) <= MOST_SAMPLES:
+            raise WigglesError(f"there should be from 1 to {MOST_SAMPLES:,} samples")
+        return samples_of(self._cubes, chosen)
+
+    def error(self) -> xr.DataArray:
+        """The rms distance of a restored map's samples from it, in each cell, lazily."""
+        return error_of(self._cubes)
 
     def fit_bao(
         self,

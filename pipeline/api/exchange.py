@@ -11,12 +11,15 @@ import xarray as xr
 from pipeline.api import exporting, importing
 from pipeline.api.arguments import ConfigLike, Paths, as_config, as_paths, as_seed, expect
 from pipeline.api.cube_geometry import check_cell_size
+from pipeline.config.root import seeds_of
 from pipeline.config.suites import WIGGLE
 from pipeline.cosmology.power import CLASS_RANGE
 from pipeline.errors import WigglesError
 from pipeline.formats.cube_files import read_cube
 from pipeline.mesh.grid import DIMENSIONS, Grid
 from pipeline.store.paths import RunFolder, as_path
+
+FIRST_TEST_SEED = seeds_of("test", 1)[0]
 
 
 def import_suite(
@@ -46,17 +49,20 @@ def import_suite(
 def export(
     directory: str | Path,
     file: str | Path,
-    seed: int,
+    seed: int = FIRST_TEST_SEED,
     what: str = "delta_tb",
     *,
     suite: str = WIGGLE,
     observation: str | None = None,
+    samples: int = 0,
     overwrite: bool = False,
 ) -> list[Path]:
     """Do what `wiggles export` does, and return the files."""
     run, target = RunFolder.at(directory), as_path(file)
     expect(what, str, "what", "a name")
-    return exporting.export(run, target, what, as_seed(seed), suite, observation, overwrite)
+    return exporting.export(
+        run, target, what, as_seed(seed), suite, observation, overwrite, samples
+    )
 
 
 def open_cube(

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -13,35 +12,31 @@ from astropy.io import fits
 
 from pipeline import __version__
 from pipeline.api.arguments import expect
-from pipeline.api.exporting import writing
-from pipeline.config import Config
+from pipeline.api.exporting import append_errors, checked_samples, facts_of, writing
+from pipeline.api.job import Job, as_attributes
+from pipeline.api.posteriors import Posteriors
 from pipeline.config.cases import Case
 from pipeline.errors import WigglesError
 from pipeline.formats.fits import write_restored_image
 from pipeline.formats.images import Image, read_images
-from pipeline.hydrogen.halo_model import temperature_per_omega
+from pipeline.instrument.coverage import Coverage
+from pipeline.instrument.dishes import observing_dishes
 from pipeline.instrument.imprint import subtract_if_evident
 from pipeline.instrument.layout import Layout, lay_out
-from pipeline.instrument.mosaic import MOST_FLAGGED, Mosaic
-from pipeline.instrument.planning import horizon_slope
+from pipeline.instrument.mosaic import MOST_FLAGGED
+from pipeline.instrument.planning import horizon_slope, sightline
 from pipeline.instrument.pointing import Pointing, read_pointing
-from pipeline.instrument.real_survey import Reduced, reduce_pointings, with_psfs
-from pipeline.instrument.reduction import FADE
-from pipeline.instrument.users_cube import checked_signal
+from pipeline.instrument.real_survey import Reading, reduce_pointings, with_psfs
+from pipeline.instrument.spectrum import Spectrum
+from pipeline.learning.blending import Blend
+from pipeline.learning.posterior import Posterior
 from pipeline.mesh.grid import DIMENSIONS
 from pipeline.numerics.constants import REST_FREQUENCY
 from pipeline.report.summary import Part, Summary, summary_page
-from pipeline.store.manifest import load_manifest
-from pipeline.store.paths import RunFolder
-from pipeline.tasks.model import Model
-from pipeline.tasks.telescope import TelescopeTable
-
-if TYPE_CHECKING:
-    from pipeline.learning.checkpoint import Checkpoint
+from pipeline.tasks.restoration import ATTRIBUTES
 
 MEERKAT_DIAMETER = 13.5  # Metres.
 IN_ASCII = str.maketrans({"∥": "_par", "⊥": "_perp", "·": " "})
-FURTHEST_REDSHIFT = 0.75  # From the model's.
 
 Progress = Callable[[str, int, int], None]
 """Is told what is being done, and how many of how many steps have been."""
@@ -67,131 +62,106 @@ class Images:
 
 
 def restore_images(
-    images: Images,
-    directory: str | Path,
-    observation: str | None,
-    out: Path | None,
-    overwrite: bool,
-    progress: Progress,
+    images: Images, job: Job, out: Path | None, samples: int, overwrite: bool, progress: Progress
 ) -> xr.DataArray:
-    """The observation gives the model and the cut. With `out`, a summary is written too."""
-    folder = RunFolder.at(directory)
-    seen_by = load_manifest(folder).observation(observation)
-    if not isinstance(telescope := TelescopeTable(folder, seen_by).load(), Mosaic):
+    """With `out`, the errors and so many `samples` are written too, and a summary."""
+    if not job.models.config.telescope.is_mosaic:
         raise WigglesError(
-            f'dirty images need a model for telescope.model = "mosaic", which the observation '
-            f"{seen_by.name} lacks: name another, or run the preset survey"
+            'dirty images need a model for telescope.model = "mosaic": use the model default, '
+            "or name an observation that has one"
         )
-    model, config = Model(folder, seen_by, Case.NOISY).load(), seen_by.config
+    if "box.redshift" in job.changes:
+        raise WigglesError("the redshift of images follows from their frequencies, so leave it out")
     if out and out.suffix.lower() != ".fits":
         raise WigglesError(f"{out}: restored images are written as FITS, so end the name in .fits")
+    samples = checked_samples(samples, out)
     with ExitStack() as stack:
         targets = [out, out.with_suffix(".html")] if out else []
         drafts = [stack.enter_context(writing(target, overwrite))[0] for target in targets]
-        restored, summary = _Job(images, model, config, telescope).restore(progress)
+        restored, summary = _Imaging(images, job).restore(progress)
         if drafts:
-            write_restored_image(drafts[0], restored)
-            drafts[1].write_bytes(summary_page(summary, restored).encode())
+            write_restored_image(drafts[0], restored, facts_of(restored))
+            error = append_errors(drafts[0], restored, samples)
+            drafts[1].write_bytes(summary_page(summary, restored, error).encode())
     return restored
 
 
-class _Job:
-    def __init__(
-        self, images: Images, model: "Checkpoint", config: Config, telescope: Mosaic
-    ) -> None:
-        self._model, self._config, self._telescope = model, config, telescope
-        self._noise, self._cell_size = images.noise, telescope.cell_size
+class _Imaging:
+    def __init__(self, images: Images, job: Job) -> None:
+        self._job, self._noise, survey = job, images.noise, job.survey
         dirty = read_images(images.dirty)
         self._pairs = with_psfs(dirty, read_images(images.psf, is_psf=True))
-        usual = MEERKAT_DIAMETER if "meerkat" in dirty[0].telescope.lower() else None
-        self._diameter = images.dish_diameter or usual or telescope.dish_diameter
-        self._cosmology = config.telescope_cosmology
+        _, own = observing_dishes(survey.noise, sightline(survey).frequency)
+        usual = MEERKAT_DIAMETER if "meerkat" in dirty[0].telescope.lower() else own
+        self._diameter, self._cell_size = images.dish_diameter or usual, survey.box.cell_size
+        self._cosmology = survey.telescope_cosmology
         self._whole, self._parts = lay_out(dirty, self._cosmology, self._cell_size, self._diameter)
+        self._model = job.models.trained(Case.NOISY)
+        self._telescope = job.telescope(self._model, survey)
         for part in self._parts:
-            if (
-                abs((redshift := 1 / part.scale_factor - 1) - config.box.redshift)
-                > FURTHEST_REDSHIFT
-            ):
-                raise WigglesError(
-                    f"the images reach z = {redshift:.2f}, over {FURTHEST_REDSHIFT} from the "
-                    f"model's {config.box.redshift:g}: leave those channels out, or train for them"
-                )
+            job.doubt(_band(part), self._model.redshift_doubt(part.redshift))
 
     def restore(self, progress: Progress) -> tuple[xr.DataArray, Summary]:
-        whole, found = self._whole, []
-        restored, weights = np.zeros((2, *whole.shape), np.float32)
-        shares = np.zeros(whole.shape[2], np.float32)
+        found, posteriors = [], []
         for number, part in enumerate(self._parts):
             if reduced := self._reduce(number, progress):
-                cube, facts = self._restore(part, reduced)
+                posterior, facts = self._restore(part, *reduced)
                 found.append(facts)
-                cube, channels = part.resampled(cube, whole)
-                # Each part counts least at its ends, where the filter takes most.
-                fade = np.hanning(cube.shape[2] + 2)[1:-1].astype(np.float32)
-                restored[..., channels] += cube * fade
-                weight = part.resampled(reduced.coverage.weights(), whole, smooth=False)[0].clip(0)
-                weights[..., channels] += weight * fade / facts.noise**2
-                shares[channels] += fade
+                posteriors.append((part, posterior))
         if not found:
             raise WigglesError(f"over {MOST_FLAGGED:.0%} of the channels are flagged or missing")
-        for total in (restored, weights):
-            np.divide(total, shares, out=total, where=shares > 0)
         progress("Restored", 1, 1)
-        images = [dirty for dirty, _ in self._pairs]
+        images, job = [dirty for dirty, _ in self._pairs], self._job
         summary = Summary(
-            images, self._config, self._diameter, self._noise, whole, len(self._parts), found
+            images,
+            job.survey,
+            job.models.record,
+            self._diameter,
+            self._noise,
+            self._whole,
+            len(self._parts),
+            found,
         )
-        return self._labelled(restored, weights, images[0], summary), summary
+        blend = Blend(self._whole, posteriors)
+        weights = blend.of(lambda one: _inverse_variance(one.restored.coverage), smooth=False).clip(
+            0
+        )
+        cube = self._labelled(blend.cube(), weights, images[0], summary)
+        Posteriors.attach(cube, [blend.prepared])
+        return cube, summary
 
-    def _reduce(self, number: int, progress: Progress) -> Reduced | None:
+    def _reduce(
+        self, number: int, progress: Progress
+    ) -> tuple[np.ndarray, Coverage, Reading] | None:
         part, steps = self._parts[number], len(self._pairs) + 1
-        band = f"{part.frequencies[-1]:.0f} to {part.frequencies[0]:.0f} MHz"
 
         def read(index: int) -> Pointing | None:
-            progress(f"Reading {band}", number * steps + index, len(self._parts) * steps)
+            progress(f"Reading {_band(part)}", number * steps + index, len(self._parts) * steps)
             return read_pointing(*self._pairs[index], part, self._cell_size, self._diameter)
 
-        steeper = horizon_slope(self._cosmology, part.scale_factor) / self._telescope.horizon_slope
-        cut = replace(self._telescope, wedge_slope=steeper * self._telescope.wedge_slope)
+        here, there = (
+            horizon_slope(self._cosmology, one.scale_factor) for one in (part, self._job.survey.box)
+        )
+        cut = replace(self._telescope, wedge_slope=here / there * self._telescope.wedge_slope)
         pointings, grid = map(read, range(len(self._pairs))), cut.grid(part.shape)
         reduced = reduce_pointings(
             pointings, part, grid, cut.filter_edge, self._diameter, self._noise
         )
-        progress(f"Restoring {band}", (number + 1) * steps - 1, len(self._parts) * steps)
+        progress(f"Restoring {_band(part)}", (number + 1) * steps - 1, len(self._parts) * steps)
         return reduced
 
-    def _restore(self, part: Layout, reduced: Reduced) -> tuple[np.ndarray, Part]:
-        from pipeline.learning.restoration import infer_and_restore
-
-        observed, coverage = reduced.cube, reduced.coverage
-        # The same hydrogen is brighter at a higher redshift.
-        here, there = (
-            temperature_per_omega(self._cosmology, a)
-            for a in (part.scale_factor, self._config.box.scale_factor)
-        )
-        brighter = np.float32(here / there)
-        mean_tb = float(self._model.mean_tb * brighter)
-        signal = checked_signal(observed, coverage, mean_tb)
-        scaled = replace(coverage, noise_level=float(coverage.noise_level / brighter))
-        device = self._config.training.restoring_device
-        cube, hydrogen = infer_and_restore(self._model, observed / brighter, scaled, device)
-        # Training asks nothing of cells that are hardly seen.
-        cube *= brighter * np.minimum(coverage.gain / FADE, 1)
+    def _restore(
+        self, part: Layout, observed: np.ndarray, coverage: Coverage, reading: Reading
+    ) -> tuple[Posterior, Part]:
+        spectrum = Spectrum.of(observed, coverage)
+        doubt = self._job.doubt(_band(part), self._model.doubt(spectrum))
+        restored = self._model.restore(observed, coverage)
         if len(self._pairs) > 1:
-            subtract_if_evident(coverage, cube)
-        return cube, Part(
-            part,
-            float(coverage.delay.flagged.mean()),
-            coverage.noise_level,
-            self._telescope.hours_to_reach(scaled.noise_level),
-            signal,
-            mean_tb,
-            reduced.pointings,
-            reduced.corrected,
-            reduced.depth_ratio,
-            reduced.janskys,
-            hydrogen.estimates() if hydrogen else {},
-        )
+            subtract_if_evident(coverage, restored.cube)
+        posterior = Posterior(self._model.errors, restored)
+        inferred = self._model.inferred(spectrum, posterior)
+        flagged = float(coverage.delay.flagged.mean())
+        return posterior.fresh(), Part(part, flagged, reading, inferred, doubt)
 
     def _labelled(
         self, restored: np.ndarray, weights: np.ndarray, image: Image, summary: Summary
@@ -218,13 +188,23 @@ class _Job:
                 {"long_name": "inverse noise variance", "units": "mK-2"},
             ),
         }
-        attributes = {"long_name": "restored ΔT_b", "units": "mK", "fits_header": header.tostring()}
+        name = Case.NOISY.variable("restored")
+        attributes = {**ATTRIBUTES[name], **as_attributes(summary.inferred())}
+        attributes |= {"fits_header": header.tostring(), "redshift": whole.redshift}
         attributes |= {
-            "redshift": 1 / whole.scale_factor - 1,
+            "doubts": " ".join(summary.doubts()),
             "cautions": " ".join(summary.cautions()),
         }
-        cube = xr.DataArray(restored, coordinates, DIMENSIONS, "restored_noisy", attributes)
+        cube = xr.DataArray(restored, coordinates, DIMENSIONS, name, attributes)
         # Only a single part has cells of one size throughout.
         if len(self._parts) == 1:
             cube.coords.update(self._telescope.grid(whole.shape).coordinates())
         return cube
+
+
+def _band(part: Layout) -> str:
+    return f"the band from {part.frequencies[-1]:.0f} to {part.frequencies[0]:.0f} MHz"
+
+
+def _inverse_variance(coverage: Coverage) -> np.ndarray:
+    return coverage.weights() / np.float32(coverage.noise_level**2)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.threaded
 import numpy as np
@@ -14,6 +14,8 @@ from pipeline.mesh.grid import DIMENSIONS, Grid
 from pipeline.numerics.threads import thread_pool, use_threads
 
 TOLERANCE = 1e-3
+
+T = TypeVar("T")
 
 
 def _forget_threads() -> None:
@@ -75,7 +77,7 @@ def map_boxes(
     )
 
 
-def within_task(function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+def within_task(function: Callable[..., T], *arguments: Any) -> T:
     """Call on one thread, or on a worker's own cores where it runs one task at a time."""
     from distributed import get_worker
 

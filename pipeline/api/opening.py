@@ -11,6 +11,7 @@ import xarray as xr
 
 from pipeline.api.arguments import as_seed
 from pipeline.api.mapping import within_task
+from pipeline.api.posteriors import Posteriors
 from pipeline.config import Config
 from pipeline.config.loading import with_overrides
 from pipeline.config.suites import NOWIGGLE, WIGGLE
@@ -44,17 +45,25 @@ def open(
     attributes = {"suite": suite, "box_size": box.size, "redshift": box.redshift}
     if seen_by is not None:
         attributes["observation"] = seen_by.name
+    lazies = {
+        name: lazy
+        for kind in product_types()
+        for name, lazy in kind.variables(run, boxes, seen_by).items()
+    }
     variables = {
         name: (
             ("realization", *lazy.dimensions),
             _stack(name, lazy, seeds, (box.particles,) * len(lazy.dimensions)),
             {**lazy.attributes, **attributes},
         )
-        for kind in product_types()
-        for name, lazy in kind.variables(run, boxes, seen_by).items()
+        for name, lazy in lazies.items()
     }
     coordinates = box_coordinates(boxes.config).assign(seed_coordinates(seeds))
-    return xr.Dataset(variables, coordinates, attributes)
+    dataset = xr.Dataset(variables, coordinates, attributes)
+    for name, lazy in lazies.items():
+        if lazy.posterior:
+            Posteriors.attach(dataset[name], [partial(lazy.posterior, seed) for seed in seeds])
+    return dataset
 
 
 def open_halos(directory: str | Path, seed: int, suite: str = NOWIGGLE) -> xr.Dataset:

@@ -120,7 +120,7 @@ def _comparable(new: Observation, old: Observation) -> Observation:
 def _differences(run: RunFolder, stored: Manifest, name: str, new: Observation) -> Changes:
     old = stored.observations[name]
     changes = _changes(old.settings(), _comparable(new, old).settings())
-    has_model = any(Model(run, old, case).place.exists() for case in Case)
+    has_model = any(Model.serving(run, old, case).place.exists() for case in Case)
     if has_model or any(restored_boxes(run, s, old).finished() for s in stored.suites.values()):
         return changes
     # Until there is a model, nothing that is stored depends on how it will be trained.

@@ -27,6 +27,7 @@ for command in (
     exchange.init,
     exchange.restore,
     exchange.export,
+    exchange.model,
 ):
     app.command()(command)
 app.command("import")(exchange.import_suite)

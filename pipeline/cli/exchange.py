@@ -20,12 +20,20 @@ Dataset = Annotated[
 Observation = Annotated[
     str | None, typer.Option(metavar="NAME", help="The default is the run's first.")
 ]
+Samples = Annotated[
+    int, typer.Option(metavar="N", help="Add so many posterior samples to a restored FITS cube.")
+]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="default, a model's file, or a run's directory.")
+]
 
 
 def init(
     preset: Annotated[
         str,
-        typer.Argument(metavar="PRESET", help="demo, survey, workstation, production or paper."),
+        typer.Argument(
+            metavar="PRESET", help="demo, survey, general, workstation, production or paper."
+        ),
     ] = "demo",
     out: Annotated[
         Path | None, typer.Option("--out", metavar="FILE", help="Write this instead of printing.")
@@ -96,24 +104,35 @@ def export(
         int, typer.Option(help="The realization. Test seeds start at 200001.")
     ] = 200001,
     what: Annotated[
-        str, typer.Option(metavar="NAME", help="A cube such as restored; or halos, or particles.")
+        str,
+        typer.Option(metavar="NAME", help="A cube such as restored; halos; particles; or model."),
     ] = "delta_tb",
     suite: Annotated[
         str,
         typer.Option(metavar="NAME", help="A test seed is in several: the default has wiggles."),
     ] = "wiggle",
     observation: Observation = None,
+    samples: Samples = 0,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a cube, halos or particles for other programs.
+    """Write a cube, halos or particles for other programs, or the model for a colleague.
 
     Cubes go to .fits, .h5, .npy or .bigfile, halos to .bigfile, particles to .gadget or .bigfile.
     """
     from pipeline.api import exporting
 
-    run = RunFolder.at(directory)
-    for path in exporting.export(run, out, what.lower(), seed, suite, observation, overwrite):
-        console.print(f"Wrote {path}: {what} of seed {seed} in the suite {suite}")
+    run, what = RunFolder.at(directory), what.lower()
+    content = "the model" if what == "model" else f"{what} of seed {seed} in the suite {suite}"
+    for path in exporting.export(run, out, what, seed, suite, observation, overwrite, samples):
+        console.print(f"Wrote {path}: {content}")
+
+
+def model(model: Model = "default", observation: Observation = None) -> None:
+    """Say how a model was made, and where it holds."""
+    from pipeline.api.models import open_models
+
+    for label, text in open_models(model, observation).record.items():
+        console.print(f"{label}: {text}")
 
 
 def with_each_psf_named(arguments: list[str]) -> list[str]:
@@ -127,7 +146,7 @@ def with_each_psf_named(arguments: list[str]) -> list[str]:
 
 
 def restore(
-    directory: Directory,
+    model: Model,
     files: Annotated[
         list[Path],
         typer.Argument(
@@ -147,53 +166,67 @@ def restore(
     dish_diameter: Annotated[
         float | None,
         typer.Option(
-            metavar="METRES", help="The default is MeerKAT's for its images, or the run's."
+            metavar="METRES", help="The default is MeerKAT's for its images, or the model's."
         ),
     ] = None,
     noisy: Annotated[
         bool | None,
         typer.Option(
             "--noisy/--noise-free",
-            help="A cube's model. The default is the second, unless the file says otherwise.",
+            help="Whether a cube has noise, if neither its name nor the model can tell.",
         ),
     ] = None,
     mask: Annotated[bool, typer.Option("--mask", help="Apply the model's mask first.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Restore what the trust check refuses, and mark it.")
+    ] = False,
+    config: Annotated[
+        str | None,
+        typer.Option("--config", metavar="CONFIG", help="The survey, if it is not the model's."),
+    ] = None,
+    overrides: Overrides = None,
+    samples: Samples = 0,
     observation: Observation = None,
     dataset: Dataset = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Restore a cube of your own, or a telescope's images, with a run's trained model."""
-    if psf:
-        if mask or dataset or noisy is not None:
-            raise WigglesError("--mask, --dataset and the choice of a model are not for images")
-        from pipeline.api.imaging import Images, restore_images
+    """Restore a cube of your own, or a telescope's images, with errors.
 
-        images = Images(files, psf, noise, dish_diameter)
-        with stepping() as progress:
-            restored = restore_images(images, directory, observation, out, overwrite, progress)
-        console.print(f"{restored.cautions}\nWrote {out} and {out.with_suffix('.html')}".strip())
-        return
+    --set changes one setting of the survey, such as box.redshift or foreground.buffer.
+    """
     is_pattern = "*" in files[0].name and not files[0].exists()
-    if len(files) > 1 or is_pattern or noise or dish_diameter:
+    if psf and (mask or dataset or noisy is not None):
+        raise WigglesError("--mask, --dataset, --noisy and --noise-free are not for images")
+    if not psf and (len(files) > 1 or is_pattern or noise or dish_diameter):
         raise WigglesError(
             "several files, a pattern, --noise and --dish-diameter are for dirty images, which "
             "need --psf too"
         )
+    from pipeline.api.job import Job
+    from pipeline.api.models import open_models
+    from pipeline.config.loading import load_config, parse_override
 
-    from pipeline.api import opening, runs
-    from pipeline.api.exchange import open_cube
-    from pipeline.api.exporting import save_cube, writing
-    from pipeline.formats.cube_files import cube_format
+    changes = dict(map(parse_override, overrides or []))
+    job = Job(
+        open_models(model, observation), load_config(config) if config else None, changes, force
+    )
+    if psf:
+        from pipeline.api.imaging import Images, restore_images
 
-    cube_format(out)
-    config = opening.open_config(directory, observation=observation)
-    observed = open_cube(files[0], dataset)
-    with writing(out, overwrite) as (draft, _):
-        restored = runs.restore(observed, directory, noisy, observation, mask=mask)
-        restored.attrs["fits_header"] = observed.attrs.get("fits_header")
-        save_cube(draft, restored, config)
-    for name, _range in config.prior:
-        if name in restored.attrs:
-            value, error = restored.attrs[name], restored.attrs[f"{name}_error"]
-            console.print(f"Inferred {name}: {value:.2f} ± {error:.2f}")
-    console.print(f"Wrote {out}")
+        images = Images(files, psf, noise, dish_diameter)
+        with stepping() as progress:
+            restored = restore_images(images, job, out, samples, overwrite, progress)
+    else:
+        from pipeline.api.cubes import restore_file
+
+        restored = restore_file(files[0], dataset, job, noisy, mask, out, samples, overwrite)
+    facts = restored.attrs
+    for name in facts:
+        if error := facts.get(f"{name}_error"):
+            unit = " mK" if name in ("noise_level", "mean_tb") else ""
+            console.print(f"Inferred {name}: {facts[name]:.3f} ± {error:.3f}{unit}")
+    if "mean_tb" in facts:
+        console.print("The hydrogen cannot leave the model's prior, so it is not a measurement.")
+    for remark in filter(None, map(facts.get, ("doubts", "cautions"))):
+        console.print(f"Warning: {remark}")
+    console.print(f"Wrote {out} and {out.with_suffix('.html')}" if psf else f"Wrote {out}")

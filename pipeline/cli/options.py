@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 Source = Annotated[
     str,
     typer.Argument(
-        metavar="CONFIG", help="A TOML file, or demo, survey, workstation, production or paper."
+        metavar="CONFIG",
+        help="A TOML file, or demo, survey, general, workstation, production or paper.",
     ),
 ]
 Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A run's directory.")]

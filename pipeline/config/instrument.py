@@ -11,6 +11,7 @@ from pipeline.config.physics import Cosmology
 from pipeline.config.section import Choice, Section
 
 Bands = tuple[tuple[float, float], ...]
+Array = Choice[Literal["aa4", "aa*", "meerkat"]]
 
 
 class Foreground(Section):
@@ -67,7 +68,7 @@ class Noise(Section):
     """`physical` weights signal and noise alike; `paper` reproduces the publication."""
     hours: float = Field(400.0, gt=0)
     """Time on each pointing."""
-    array: Choice[Literal["aa4", "aa*", "meerkat"]] = "aa4"
+    array: Array = "aa4"
     """The dishes of SKA-Mid that observe."""
     dish_table: Path | None = None
     """A table of dishes in ITRF or local metres, to use in place of `array`."""

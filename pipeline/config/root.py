@@ -101,6 +101,13 @@ class Config(Section):
     def telescope_cosmology(self) -> Cosmology:
         return self.noise.cosmology or self.cosmology
 
+    @property
+    def trained_redshifts(self) -> list[float]:
+        return sorted({self.box.redshift, *self.training.redshifts})
+
+    def at_redshift(self, redshift: float) -> Self:
+        return self.model_copy(update={"box": self.box.model_copy(update={"redshift": redshift})})
+
     @model_validator(mode="after")
     def _check_cell_size(self) -> Self:
         # Outside this range the sub-grid model has no halos to add, or none are resolved.
@@ -124,6 +131,12 @@ class Config(Section):
             raise ValueError(
                 'telescope.model = "mosaic" needs noise.recipe = "physical" and '
                 'training.model = "unrolled"'
+            )
+        is_general = self.telescope.is_mosaic and self.training.prior == "wide"
+        if (self.training.redshifts or self.training.arrays) and not is_general:
+            raise ValueError(
+                'training.redshifts and training.arrays need telescope.model = "mosaic" and '
+                'training.prior = "wide"'
             )
         return self
 

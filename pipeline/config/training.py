@@ -1,9 +1,10 @@
 """The settings of the restorer and its training."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from pipeline.config.instrument import Array
 from pipeline.config.section import Choice, Name, Section
 from pipeline.config.users_code import is_import_name
 
@@ -19,6 +20,10 @@ class Training(Section):
     """`unrolled`, `unet`, `positivity`, or your own `nn.Module` as `package.module:Class`."""
     prior: Choice[Literal["fiducial", "wide"]] = "fiducial"
     """`fiducial` trains on the run's own hydrogen, and `wide` on all that `[prior]` allows."""
+    redshifts: tuple[Annotated[float, Field(ge=0.1, le=3)], ...] = Field(())
+    """Further redshifts for a wide mosaic model to learn, as in `[0.5, 1.5]`. From 0.1 to 3."""
+    arrays: tuple[Array, ...] = Field(())
+    """Further arrays for it to learn, as in `["aa*", "meerkat"]`."""
     loss: str | None = None
     """Your own loss, as `package.module:function`."""
     suite: Name | None = None
@@ -36,7 +41,7 @@ class Training(Section):
     learning_rate: float | None = Field(None, gt=0, le=1)
     """Adam's peak rate: if unset, 0.02 for the unrolled model, and 0.003 for any other."""
     mocks: int = Field(400, ge=16, le=4000, multiple_of=8)
-    """Mocks of up to 128³ cells from which a wide model learns to infer the hydrogen."""
+    """Mocks of up to 128³ cells on which a wide or mosaic model learns its inference and errors."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Of the initial weights, the samples and their noise."""
     processes: int = Field(1, ge=1, le=64)
@@ -76,6 +81,11 @@ class Training(Section):
         if name is not None and not is_import_name(name):
             raise ValueError("should be package.module:function")
         return name
+
+    @field_validator("redshifts", "arrays")
+    @classmethod
+    def _each_once(cls, values: tuple) -> tuple:
+        return tuple(sorted(set(values)))
 
     @model_validator(mode="after")
     def _check_boxes(self) -> Self:

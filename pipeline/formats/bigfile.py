@@ -212,6 +212,7 @@ def write_bigfile_cube(path: Path, cube: Cube, name: str) -> None:
         "BoxSize": [cells * float(cube.cell_size) for cells in shape],
         "redshift": cube.redshift,
         "units": cube.units or MILLIKELVIN,
+        **cube.facts,
     }
     write_block(path / name, np.asarray(cube.values, np.float32).ravel(), header)
 

@@ -10,6 +10,8 @@ from pipeline.errors import WigglesError
 
 MILLIKELVIN, DIMENSIONLESS = "mK", "1"
 
+Facts = Mapping[str, bool | float | str]
+
 _MILLIKELVINS = {"mk": 1, "millikelvin": 1, "k": 1e3, "kelvin": 1e3, "uk": 1e-3, "μk": 1e-3}
 _NO_UNIT = ("1", "dimensionless")
 
@@ -24,6 +26,7 @@ class Cube:
     fits_header: str | None = None  # if it has world coordinates
     name: str | None = None  # the file's own for it
     from_nbodykit: bool = False
+    facts: Facts = field(default_factory=dict)  # for the header of a file that is written
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Cubes in FITS files, with world coordinates of right ascension, declination and frequency."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,19 @@ from astropy.utils.exceptions import AstropyWarning
 from astropy.wcs import WCS
 
 from pipeline.errors import WigglesError
-from pipeline.formats.cube import MILLIKELVIN, Cube, SkyPosition, checked_values, same_redshift
+from pipeline.formats.cube import (
+    MILLIKELVIN,
+    Cube,
+    Facts,
+    SkyPosition,
+    checked_values,
+    same_redshift,
+)
 from pipeline.formats.fits_axes import BoxAxes, SkyAxes, axes_of
 from pipeline.formats.stored import choose, header_number
 
 OMEGA_M = "OMEGA_M"  # our keyword for the cosmology that relates cells to angles and frequencies
-WEIGHTS = "WEIGHTS"
+WEIGHTS, ERROR, SAMPLE = "WEIGHTS", "ERROR", "SAMPLE"  # Our extensions.
 # These describe an image's own values, so they are false of another on the same sky.
 _VALUE_KEYWORDS = ("BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX", "CHECKSUM", "DATASUM")
 
@@ -56,13 +65,7 @@ def read_fits_cube(path: Path, name: str | None = None) -> Cube:
 def write_fits_cube(path: Path, cube: Cube, name: str, sky: SkyPosition | None) -> None:
     """Write with the axes and coordinates of the cube's own header, or else about `sky`."""
     header = fits.Header.fromstring(cube.fits_header) if cube.fits_header else _header(cube, sky)
-    values = cube.values
-    if axes := axes_of(path, header):
-        shape = [header[f"NAXIS{axis + 1}"] for axis in axes.order]
-        if tuple(shape[:3]) != values.shape:
-            raise WigglesError(f"a cube of shape {values.shape} does not fit its FITS header")
-        values = values[..., :: -1 if axes.reversed else 1].reshape(shape)
-        values = values.transpose(np.argsort(axes.order)).T
+    data = _as_stored(path, header, cube.values)
     for key in _VALUE_KEYWORDS:
         header.remove(key, ignore_missing=True)
     header["BUNIT"] = cube.units or MILLIKELVIN
@@ -73,41 +76,68 @@ def write_fits_cube(path: Path, cube: Cube, name: str, sky: SkyPosition | None) 
         (OMEGA_M, cube.cosmology.get("omega_m"), "flat; relates CELLSIZE to the WCS"),
     ]
     header.extend([card for card in ours if card[1] is not None], unique=True)
-    data = np.ascontiguousarray(values, ">f4")
+    for key, fact in cube.facts.items():
+        if isinstance(fact, str):
+            header.add_comment(fact)
+        else:
+            header[key if len(key) <= 8 else f"HIERARCH {key.upper()}"] = fact
     fits.writeto(path, data, header, output_verify="silentfix+ignore", overwrite=True)
 
 
-def write_restored_image(path: Path, cube: xr.DataArray) -> None:
+def write_restored_image(path: Path, cube: xr.DataArray, facts: Facts) -> None:
     """With its `weights` in an extension, on the coordinates of its `fits_header`."""
     header = fits.Header.fromstring(cube.attrs["fits_header"])
-    order = slice(None, None, -1 if header["CDELT3"] > 0 else 1)
-    image = fits.PrimaryHDU(cube.values[..., order].T, header)
-    weights = fits.ImageHDU(cube.weights.values[..., order].T, header, WEIGHTS)
-    image.header.update(BUNIT=MILLIKELVIN, BTYPE=cube.name)
-    weights.header.update(BUNIT=cube.weights.units)
-    if cube.attrs["cautions"]:
-        image.header.add_comment(cube.attrs["cautions"])
-    fits.HDUList([image, weights]).writeto(path)
+    write_fits_cube(
+        path, Cube(cube.values, fits_header=header.tostring(), facts=facts), str(cube.name), None
+    )
+    append_fits_cube(path, cube.weights.values, WEIGHTS, cube.weights.units)
 
 
-def _read_image(path: Path, name: str | None) -> tuple[fits.Header, np.ndarray]:
+def append_fits_cube(
+    path: Path, values: np.ndarray, name: str, unit: str = MILLIKELVIN, number: int = 1
+) -> None:
+    """Add an extension on the coordinates of the file's first image."""
+    header = fits.getheader(path)
+    header.update(BUNIT=unit, BTYPE=name.lower())
+    header.update(EXTNAME=name, EXTVER=number)
+    fits.append(path, _as_stored(path, header, values), header)
+
+
+@contextmanager
+def open_fits(path: Path, **options: bool) -> Iterator[fits.HDUList]:
     try:
         # astropy warns of a truncation before failing on it.
         with (
             warnings.catch_warnings(action="ignore", category=AstropyWarning),
-            fits.open(path, memmap=False) as file,
+            fits.open(path, **options) as file,
         ):
-            images = {h.name: h for h in file if h.is_image and h.header["NAXIS"] >= 3}
-            if not name and len(images) > 1:
-                images.pop(WEIGHTS, None)
-            image = images[choose(path, "cube", list(images), name and name.upper())]
-            image.verify("silentfix+ignore")
-            return image.header, image.data
+            yield file
     except WigglesError:
         raise
     except (OSError, TypeError, ValueError) as error:
         cause = " ".join(str(error).split())
         raise WigglesError(f"{path} is truncated or not valid FITS: {cause}") from None
+
+
+def _read_image(path: Path, name: str | None) -> tuple[fits.Header, np.ndarray]:
+    with open_fits(path, memmap=False) as file:
+        images = {h.name: h for h in reversed(file) if h.is_image and h.header["NAXIS"] >= 3}
+        if not name and (own := images.keys() - {WEIGHTS, ERROR, SAMPLE}):
+            images = {key: images[key] for key in own}
+        image = images[choose(path, "cube", sorted(images), name and name.upper())]
+        image.verify("silentfix+ignore")
+        return image.header, image.data
+
+
+def _as_stored(path: Path, header: fits.Header, values: np.ndarray) -> np.ndarray:
+    """An (x, y, z) cube with the axes of a header."""
+    if axes := axes_of(path, header):
+        shape = [header[f"NAXIS{axis + 1}"] for axis in axes.order]
+        if tuple(shape[:3]) != values.shape:
+            raise WigglesError(f"a cube of shape {values.shape} does not fit its FITS header")
+        values = values[..., :: -1 if axes.reversed else 1].reshape(shape)
+        values = values.transpose(np.argsort(axes.order)).T
+    return np.ascontiguousarray(values, ">f4")
 
 
 def _header(cube: Cube, sky: SkyPosition | None) -> fits.Header:

@@ -70,7 +70,12 @@ def write_hdf5_cube(path: Path, cube: Cube, name: str) -> None:
     with h5py.File(path, "w") as file:
         dataset = file.create_dataset(name, data=cube.values, dtype="f4")
         units = cube.units or MILLIKELVIN
-        attrs = {"units": units, "cell_size": cube.cell_size, "redshift": cube.redshift}
+        attrs = {
+            "units": units,
+            "cell_size": cube.cell_size,
+            "redshift": cube.redshift,
+            **cube.facts,
+        }
         dataset.attrs.update({key: value for key, value in attrs.items() if value is not None})
         for dimension, label in zip(dataset.dims, "xyz", strict=True):
             dimension.label = label

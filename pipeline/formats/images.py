@@ -3,7 +3,6 @@
 Only headers are read at first, and then only the pixels that are asked for.
 """
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from astropy import units
 from astropy.io import fits
-from astropy.utils.exceptions import AstropyWarning
 from astropy.wcs import WCS
 
 from pipeline.errors import WigglesError
 from pipeline.formats.cube import millikelvins_in
+from pipeline.formats.fits import open_fits
 from pipeline.formats.fits_axes import SkyAxes, axes_of, sky_and_frequencies
 from pipeline.formats.stored import header_number
 
@@ -116,21 +115,11 @@ def _pixels(image: Image) -> tuple[object, ...]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[fits.PrimaryHDU, fits.HDUList]]:
-    try:
-        # astropy warns of a truncation before failing on it.
-        with (
-            warnings.catch_warnings(action="ignore", category=AstropyWarning),
-            fits.open(path, do_not_scale_image_data=True) as file,
-        ):
-            image = next((hdu for hdu in file if hdu.is_image and hdu.header["NAXIS"]), None)
-            if image is None:
-                raise WigglesError(f"{path} holds no image")
-            yield image, file
-    except WigglesError:
-        raise
-    except (OSError, TypeError, ValueError) as error:
-        cause = " ".join(str(error).split())
-        raise WigglesError(f"{path} is truncated or not valid FITS: {cause}") from None
+    with open_fits(path, do_not_scale_image_data=True) as file:
+        image = next((hdu for hdu in file if hdu.is_image and hdu.header["NAXIS"]), None)
+        if image is None:
+            raise WigglesError(f"{path} holds no image")
+        yield image, file
 
 
 def _read_header(path: Path, is_psf: bool) -> Image:

@@ -67,6 +67,12 @@ def _interpolated(table: tuple[float, ...], mass: np.ndarray) -> np.ndarray:
     return np.interp(np.log(mass), np.log(HALO_MASSES), table)
 
 
+def brightening(redshift: float, reference: float) -> float:
+    """How much brighter the same Ω_HI is at one redshift than at another, in Planck's cosmology."""
+    here, there = (temperature_per_omega(Cosmology(), 1 / (1 + z)) for z in (redshift, reference))
+    return here / there
+
+
 def temperature_per_omega(cosmology: Cosmology, a: float) -> float:
     """T_b in mK of HI whose comoving density is today's critical density."""
     hubble = cosmology.h * HUBBLE * constants.kilo / (constants.mega * constants.parsec)

@@ -11,38 +11,60 @@ from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.delay import DelayFilter
 from pipeline.instrument.flags import random_flags
 from pipeline.instrument.mosaic import Mosaic
+from pipeline.instrument.perfect_mask import as_mosaic
 from pipeline.instrument.reduction import Reduction
 from pipeline.mesh.grid import Shape
 from pipeline.numerics.streams import frozen_random
 
 # Hours a pointing, drawn evenly in their logarithm, each range with its chance. The rest is
 # without noise.
-DEPTHS = (((200, 1200), 0.55), ((3, 200), 0.39))
+DEPTHS = (((200, 2500), 0.6), ((3, 200), 0.34))
 MOST_FLAGS_LEARNT, WIDEST_BAND = 0.3, 0.2
 PAPER_BUFFER, PAPER_K_MIN = 0.1, 0.3
+PERFECT_SHARE = 0.2  # Of the surveys, which are seen through the ideal telescope.
 # Working out a filter takes as long as a step of training.
 SURVEYS_PER_FILTER = 8
 
-_sampling = lru_cache(maxsize=2)(Mosaic.sampling)
+_sampling = lru_cache(maxsize=32)(Mosaic.sampling)
 
 
 def imagined_observation(
-    telescope: Mosaic, sky: np.ndarray, number: int, stream: str, whole: bool = False
+    telescope: Mosaic,
+    sky: np.ndarray,
+    number: int,
+    stream: str,
+    whole: bool = False,
+    depths: int = 1,
 ) -> tuple[np.ndarray, Coverage]:
     """The cube, in mK like the sky. Of the telescope, only the array and the redshift count.
 
-    A survey that must be `whole` has no edges or holes.
+    A survey that must be `whole` has no edges or holes. It takes the greatest of so many `depths`.
     """
     shape, random = sky.shape, frozen_random(number, stream)
+    cut = _with_cut(telescope, random)
+    louder = telescope.hours / max(_hours(random) for _ in range(depths))
+    if random.uniform() < PERFECT_SHARE:
+        return _perfectly_masked(cut, sky, louder, number, stream)
     flagged = _flags(shape[2], frozen_random(number // SURVEYS_PER_FILTER, f"{stream}/flags"))
-    delay = DelayFilter(telescope.grid(shape), flagged, _with_cut(telescope, random).filter_edge)
+    delay = DelayFilter(telescope.grid(shape), flagged, cut.filter_edge)
     share = 1 if whole else random.choice([1, 0.4, 0], p=[0.6, 0.15, 0.25])
     beams, taper = _beams(telescope, shape, share, random), 1 if whole else _holes(shape, random)
     sampling = _sampling(telescope, shape) * _other_array(delay, random)
     reduction = Reduction(delay, beams * taper**2, beams * taper, sampling)
-    rms = telescope.noise_rms(shape[2]) * np.sqrt(telescope.hours / _hours(random))
-    coverage = reduction.coverage(reduction.expected_noise(rms))
+    rms = telescope.noise_rms(shape[2]) * np.sqrt(louder)
+    coverage = reduction.coverage(reduction.expected_noise(rms), telescope.redshift)
     return reduction.observe(sky, rms, number, stream), coverage
+
+
+def _perfectly_masked(
+    telescope: Mosaic, sky: np.ndarray, louder: float, number: int, stream: str
+) -> tuple[np.ndarray, Coverage]:
+    """With `louder` times the power of its noise."""
+    ideal, factor = telescope.ideal, np.float32(louder**0.5)
+    coverage = ideal.coverage(sky.shape)
+    coverage = replace(coverage, noise_level=float(factor * coverage.noise_level))
+    observed = ideal.filter(sky + factor * ideal.noise(sky.shape, number, stream))
+    return as_mosaic(observed, coverage, telescope.redshift)
 
 
 def _hours(random: RandomState) -> float:
@@ -89,7 +111,7 @@ def _beams(telescope: Mosaic, shape: Shape, share: float, random: RandomState) -
 
 def _holes(shape: Shape, random: RandomState) -> np.ndarray:
     """Now and then a round hole, or a larger one that cuts off an edge."""
-    x, y = (np.arange(n) - random.uniform(n) for n in shape[:2])
+    x, y = (np.arange(n) - random.uniform(0, n) for n in shape[:2])
     radius = random.uniform(0, min(shape[:2]) / 3) if random.uniform() < 0.2 else -np.inf
     return np.clip((np.hypot(x[:, None], y) - radius) / 4, 0, 1).astype(np.float32)[..., None]
 

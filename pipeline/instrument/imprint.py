@@ -69,6 +69,8 @@ def subtract_if_evident(coverage: Coverage, restored: np.ndarray) -> None:
     """
     weight = coverage.gain.mean(axis=2) ** 2
     pattern = coverage.noise_map.mean(axis=2)
+    if not np.ptp(pattern):
+        return
     pattern -= np.average(pattern, weights=weight)
     shares = np.tensordot(weight * pattern, restored, 2) / np.sum(weight * pattern**2)
     slabs = [slab.mean() for slab in np.array_split(shares, SLABS)]

@@ -51,25 +51,38 @@ class Layout:
     def scale_factor(self) -> float:
         return float(self.frequencies.mean() / REST_FREQUENCY)
 
-    def resampled(
-        self, cube: np.ndarray, finer: "Layout", smooth: bool = True
-    ) -> tuple[np.ndarray, slice]:
+    @property
+    def redshift(self) -> float:
+        return 1 / self.scale_factor - 1
+
+    def channels_in(self, finer: "Layout") -> slice:
+        """Those of `finer` that these cells cover."""
+        shared = np.flatnonzero(
+            np.abs(self._depths(finer) - (self.shape[2] - 1) / 2) <= self.shape[2] / 2
+        )
+        return slice(shared[0], shared[-1] + 1)
+
+    def resampled(self, cube: np.ndarray, finer: "Layout", smooth: bool = True) -> np.ndarray:
         """A cube of these cells on those of `finer`, in the channels that both have.
 
         Unless it is `smooth` along the band, each channel takes the nearest one's values.
         """
         if finer is self:
-            return cube, slice(None)
-        depths = (self.first_frequency - finer.frequencies) / self.channel_width
-        shared = np.flatnonzero((depths >= -0.5) & (depths <= self.shape[2] - 0.5))
+            return cube
         for axis in (0, 1):
             offsets = np.arange(finer.shape[axis]) + 1 - finer.sky.wcs.crpix[axis]
             places = offsets * finer.pixel / self.pixel + self.sky.wcs.crpix[axis] - 1
             matrix = resampling(places, self.shape[axis], 1)
             cube = np.moveaxis(np.tensordot(matrix, cube, (1, axis)), 0, axis)
-        depths = depths[shared] if smooth else np.rint(depths[shared]).clip(0, self.shape[2] - 1)
-        along = resampling(depths, self.shape[2], 1)
-        return cube @ (along.T / along.sum(axis=1)), slice(shared[0], shared[-1] + 1)
+        depths = self._depths(finer)[self.channels_in(finer)]
+        along = resampling(
+            depths if smooth else np.rint(depths).clip(0, self.shape[2] - 1), self.shape[2], 1
+        )
+        return cube @ (along.T / along.sum(axis=1))
+
+    def _depths(self, finer: "Layout") -> np.ndarray:
+        """Of its channels, in these cells."""
+        return (self.first_frequency - finer.frequencies) / self.channel_width
 
 
 def lay_out(

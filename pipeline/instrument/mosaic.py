@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import product
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,6 +21,7 @@ from pipeline.instrument.noise import white_modes
 from pipeline.instrument.reduction import Reduction, correct_bandpass, mosaic_sampling
 from pipeline.instrument.telescope import Telescope
 from pipeline.mesh.grid import Shape
+from pipeline.numerics.constants import REST_FREQUENCY
 from pipeline.numerics.streams import frozen_random
 from pipeline.numerics.threads import parallel_map
 
@@ -61,12 +63,22 @@ class Mosaic(Telescope):
 
     def coverage(self, shape: Shape, noisy: bool = True) -> Coverage:
         reduction = _survey(self, shape).reduction
-        return reduction.coverage(reduction.expected_noise(noisy * self.noise_rms(shape[2])))
+        levels = reduction.expected_noise(noisy * self.noise_rms(shape[2]))
+        return reduction.coverage(levels, self.redshift)
 
-    def hours_to_reach(self, noise_level: float) -> float:
-        clear = replace(self, flagged_fraction=0.0, flagged_bands=self.flagged_bands[:0])
-        own = clear.coverage((2 * self.tile, 2 * self.tile, FEWEST_CHANNELS)).noise_level
-        return self.hours * (own / noise_level) ** 2
+    @property
+    def redshift(self) -> float:
+        return REST_FREQUENCY / self.frequency - 1
+
+    @property
+    def ideal(self) -> Telescope:
+        """The same array and cut, with a perfect mask and tiles of noise."""
+        return Telescope(**{one.name: getattr(self, one.name) for one in fields(Telescope)})
+
+    def with_flags(self, flagged: np.ndarray) -> Self:
+        """With just these channels of a band flagged."""
+        centres = self.frequencies(len(flagged))[flagged]
+        return replace(self, flagged_fraction=0.0, flagged_bands=np.column_stack([centres] * 2))
 
     def pointing_starts(self, cells: int) -> np.ndarray:
         """They are spread evenly, and so may be a little closer than a tile."""

@@ -1,16 +1,19 @@
 """From the settings of an observation to its telescope."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import constants
 
 from pipeline.config import Config
-from pipeline.config.physics import Cosmology
+from pipeline.config.instrument import Noise, TelescopeSettings
+from pipeline.config.physics import Box, Cosmology
 from pipeline.cosmology.background import comoving_distance, expansion_rate
 from pipeline.errors import WigglesError
 from pipeline.instrument.dishes import (
+    MEERKAT_LOWEST,
     all_dishes,
     count_visibilities,
     observing_dishes,
@@ -71,6 +74,23 @@ def implied_settings(config: Config) -> dict[str, Any]:
     if len(dishes) < len(all_dishes(noise)[0]):
         implied["noise.dishes"] = len(dishes)
     return implied
+
+
+def telescopes_to_learn(config: Config) -> list[Telescope]:
+    """Its own array and those of `training.arrays`, if they can observe its redshift."""
+    others = [{"array": name, "dish_table": None} for name in config.training.arrays]
+    found = []
+    for changes in ({}, *others):
+        noise = config.noise.model_copy(update=changes)
+        if not changes or noise.array != "meerkat" or sightline(config).frequency >= MEERKAT_LOWEST:
+            found.append(_mosaic(config.box, config.telescope_cosmology, noise))
+    return found
+
+
+@lru_cache(maxsize=32)
+def _mosaic(box: Box, cosmology: Cosmology, noise: Noise) -> Telescope:
+    settings = TelescopeSettings(model="mosaic")
+    return plan_telescope(Config(box=box, cosmology=cosmology, noise=noise, telescope=settings))
 
 
 def plan_telescope(config: Config) -> Telescope:

@@ -1,9 +1,10 @@
 """From an observer's pointings to a filtered cube and its coverage."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.fft
 
 from pipeline.errors import WigglesError
 from pipeline.formats.images import Image
@@ -17,7 +18,6 @@ from pipeline.instrument.reduction import NOISE_ALONG, Reduction, correct_bandpa
 from pipeline.mesh.grid import Grid
 
 SAME_POINTING = 1e-3  # Degrees.
-NOISE_TOLERANCE = 2.5  # The factor by which a given noise may differ from the measured one.
 
 
 def with_psfs(images: Sequence[Image], psfs: Sequence[Image]) -> list[tuple[Image, Image]]:
@@ -31,11 +31,10 @@ def with_psfs(images: Sequence[Image], psfs: Sequence[Image]) -> list[tuple[Imag
     return pairs
 
 
-@dataclass(frozen=True, eq=False)
-class Reduced:
-    cube: np.ndarray
-    """Filtered, in mK."""
-    coverage: Coverage
+@dataclass(frozen=True)
+class Reading:
+    """What was found in the images."""
+
     pointings: int
     """Those that had data enough to be used."""
     corrected: int
@@ -53,8 +52,11 @@ def reduce_pointings(
     edge: Callable[[np.ndarray], np.ndarray],
     diameter: float,
     noise: float | None,
-) -> Reduced | None:
-    """None if too much is flagged. `noise` is one channel's rms, in Jy/beam."""
+) -> tuple[np.ndarray, Coverage, Reading] | None:
+    """The cube is filtered, and in mK. None if too much is flagged.
+
+    `noise` is one channel's rms, in Jy/beam.
+    """
     image, variance, response = np.zeros((3, *grid.shape), np.float32)
     flagged, psf, mixing = np.zeros(grid.shape[2], bool), np.zeros(1), np.zeros(1)
     weights, channels_per_cell, corrected = [], [], 0
@@ -94,12 +96,12 @@ def reduce_pointings(
             "not smooth, or else give the noise"
         )
     if noise is not None:
-        if measured and not 1 / NOISE_TOLERANCE < noise / measured < NOISE_TOLERANCE:
-            raise WigglesError(
-                f"the noise is given as {noise:.3g} Jy/beam, but the images show {measured:.3g}"
-            )
         levels = noise * per_jansky
-    coverage = reduction.coverage(levels * np.sqrt(np.maximum(np.diag(mixing), 1)))
+    levels = levels * np.sqrt(np.maximum(np.diag(mixing), 1))
+    along = np.diag(scipy.fft.dctn(mixing, norm="ortho")) / np.sum(
+        np.maximum(np.diag(mixing), 1)[~flagged]
+    )
+    coverage = replace(reduction.coverage(levels, layout.redshift), noise_along=along * len(along))
     depth_ratio = float(np.sqrt(max(weights) / min(weights)))
     cube = delay(reduction.unfiltered(image))
-    return Reduced(cube, coverage, len(weights), corrected, depth_ratio, noise or measured)
+    return cube, coverage, Reading(len(weights), corrected, depth_ratio, noise or measured)

@@ -57,6 +57,11 @@ def mosaic_sampling(psf: np.ndarray, beam: np.ndarray, sides: tuple[int, ...]) -
     return across(wrapped).real.copy()
 
 
+def uv_weight_of(sampling: np.ndarray) -> np.ndarray:
+    """From 1 for the modes that are well sampled to 0 for those that are not."""
+    return sampling**2 / (sampling**2 + (POOR_SAMPLING * sampling.mean()) ** 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Reduction:
     """From the weighted sum of dirty images, Σ w·A·dirty, to a cube in mK.
@@ -83,7 +88,7 @@ class Reduction:
         whitened = signal + back_across(noise) * dirty_rms.astype("f4") * self._noise_left
         return self.delay(self.unfiltered(whitened / self._whitening))
 
-    def coverage(self, noise_levels: np.ndarray) -> Coverage:
+    def coverage(self, noise_levels: np.ndarray, redshift: float) -> Coverage:
         """For a noise of so many mK in each channel."""
         level = float(np.median(noise_levels[~self.delay.flagged]))
         by_channel = noise_levels.astype(np.float32) / np.float32(level) if level else 1
@@ -91,7 +96,7 @@ class Reduction:
         gain = self._depth * self._flattening
         colour = self._noise_power[..., ~self.delay.flagged].mean(axis=2)
         colour /= colour[self._inner].mean()
-        return Coverage(self.delay, self._uv_weight, colour, gain, noise_map, level)
+        return Coverage(self.delay, self._uv_weight, colour, gain, noise_map, level, redshift)
 
     def expected_noise(self, dirty_rms: np.ndarray) -> np.ndarray:
         """By channel, if a typical pointing's naturally weighted image has this rms."""
@@ -129,7 +134,7 @@ class Reduction:
     def _inner(self) -> np.ndarray:
         return self.delay.k_perp < NOISE_ACROSS * self.delay.grid.nyquist
 
-    @property
+    @cached_property
     def _noise_power(self) -> np.ndarray:
         return self.sampling.clip(0) * self._deconvolution**2
 
@@ -157,8 +162,7 @@ class Reduction:
 
     @cached_property
     def _uv_weight(self) -> np.ndarray:
-        least = self._least_sampling
-        return least**2 / (least**2 + (POOR_SAMPLING * least.mean()) ** 2)
+        return uv_weight_of(self._least_sampling)
 
     @cached_property
     def _deconvolution(self) -> np.ndarray:

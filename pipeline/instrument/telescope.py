@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.noise import tiled_noise
+from pipeline.instrument.perfect_mask import masked_coverage
 from pipeline.mesh import fft
 from pipeline.mesh.grid import Grid, Shape
 
@@ -50,20 +51,24 @@ class Telescope:
         cube = np.asarray(cube, np.float32)
         return fft.convolve(cube, lambda plane, y: np.multiply(plane, kept[:, y], out=plane))
 
-    def coverage(self, shape: Shape, noisy: bool = True) -> Coverage | None:
-        """What a restorer must be told about a cube. Under a perfect mask `kept_modes` says all."""
-        return None
+    def coverage(self, shape: Shape, noisy: bool = True) -> Coverage:
+        """All that is known about an observed cube but its values."""
+        return masked_coverage(self, shape, noisy)
 
     def kept_modes(self, shape: Shape) -> np.ndarray:
         """The weight of each mode of a real FFT, which for a perfect mask is True or False."""
+        kx, ky, kz = self.grid(shape).wavenumbers()
+        return (kz > self.filter_edge(np.hypot(kx, ky))) & self.sampled_modes(shape)[..., None]
+
+    def sampled_modes(self, shape: Shape) -> np.ndarray:
+        """True for each (kx, ky) that a baseline samples."""
         grid = self.grid(shape)
-        kx, ky, kz = grid.wavenumbers()
         u, v = (
             np.rint(grid.mode_numbers(axis) * self.tile / shape[axis]).astype(int) % self.tile
             for axis in (0, 1)
         )
         sampled = self.sampled[np.ix_(u, v)]
-        return (kz > self.filter_edge(np.hypot(kx, ky))) & (sampled & mirror(sampled))[..., None]
+        return sampled & mirror(sampled)
 
     def filter_edge(self, k_perp: np.ndarray) -> np.ndarray:
         """The k∥ above which modes are kept, in h/Mpc."""

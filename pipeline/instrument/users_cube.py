@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy.fft
 from scipy.ndimage import maximum_filter
 
 from pipeline.errors import WigglesError
@@ -34,40 +35,35 @@ def checked_cube(telescope: Telescope, cube: np.ndarray, mask: bool, mean_tb: fl
 
 
 def checked_survey_cube(
-    telescope: Mosaic, cube: np.ndarray, mask: bool, noisy: bool, mean_tb: float
+    telescope: Mosaic, cube: np.ndarray, mask: bool, noisy: bool
 ) -> tuple[np.ndarray, Coverage]:
-    """A cube that this mosaic observed, or with `mask` a plain one, whose noise is even."""
-    coverage = telescope.coverage(cube.shape, noisy)
+    """A cube that this mosaic observed, or with `mask` a plain one, whose noise is even.
+
+    Its flagged channels are those that are all zeros.
+    """
     empty = np.count_nonzero(cube, axis=(0, 1)) == 0
+    if empty.mean() > MOST_FLAGGED:
+        raise WigglesError(f"over {MOST_FLAGGED:.0%} of the cube's channels are all zeros")
+    coverage = telescope.with_flags(empty).coverage(cube.shape, noisy)
     if mask:
-        if empty.mean() > MOST_FLAGGED:
-            raise WigglesError(f"over {MOST_FLAGGED:.0%} of the cube's channels are all zeros")
-        delay, even = replace(coverage.delay, flagged=empty), np.ones_like(coverage.gain)
-        whole = np.ones_like(coverage.uv_weight)
-        coverage = replace(coverage, delay=delay, uv_weight=whole, gain=even, noise_map=even)
-        correct_bandpass(cube := cube.astype(np.float32), delay)
-        checked_signal(cube := delay(cube), coverage, mean_tb)
-        return cube, coverage
-    lost = np.var(telescope.filter(cube) - cube)
-    if (empty != coverage.delay.flagged).any() or lost > REFILTERED_LOSS * cube.var():
+        correct_bandpass(cube := cube.astype(np.float32), coverage.delay)
+        even = np.ones_like(coverage.gain)
+        return coverage.faded(coverage.delay(cube)), replace(coverage, gain=even, noise_map=even)
+    if np.var(coverage.delay(cube) - cube) > REFILTERED_LOSS * cube.var():
         raise WigglesError(
-            "the cube lacks the flags or the delay filter of this observation: name the one "
-            "that saw it, ask for the mask to be applied, or give dirty images with their PSFs"
+            f"the cube lacks the delay filter that keeps {telescope.describe_filter()}, with z the "
+            "last axis: describe its survey with --set or --config, apply the filter with --mask, "
+            "or give dirty images with their PSFs"
         )
     return cube, coverage
 
 
-def checked_signal(filtered: np.ndarray, coverage: Coverage, mean_tb: float) -> float:
-    """The rms in mK that a survey's cube has beside its noise, if hydrogen could explain that."""
-    (noise,), _ = coverage.smoothed_variances([(np.inf, np.inf)])
-    signal = float(np.sqrt(max(filtered[coverage.footprint].var() - noise, 0)))
-    # The noise's own estimate is uncertain, and must not pass for foregrounds.
-    if signal > max(BRIGHTEST_HYDROGEN * mean_tb, np.sqrt(noise)):
-        raise WigglesError(
-            f"the filter leaves {signal:.3g} mK beside the noise, which is too much for hydrogen: "
-            "the foregrounds are not smooth, or the units or the noise are wrong"
-        )
-    return signal
+def is_perfectly_masked(telescope: Telescope, cube: np.ndarray) -> bool:
+    """Whether its lowest k∥ are empty. A delay filter, which is not periodic, leaves a little."""
+    _, _, k_par = telescope.grid(cube.shape).wavenumbers()
+    power = np.mean(np.abs(scipy.fft.rfft(cube[:: len(cube) // 8], axis=2)) ** 2, axis=(0, 1))
+    lost = k_par.ravel() <= telescope.filter_edge(np.linspace(0, 1, 101)).min()
+    return bool(power[lost].max() < EMPTY_POWER * power.mean())
 
 
 def _check_leakage(cube: np.ndarray, masked: np.ndarray, mean_tb: float) -> None:
@@ -77,19 +73,17 @@ def _check_leakage(cube: np.ndarray, masked: np.ndarray, mean_tb: float) -> None
     if is_bright and by_channel.max() > UNEVEN * np.median(by_channel):
         raise WigglesError(
             f"the cube's rms of {cube.std():.3g} mK looks like foregrounds, and they leak through "
-            'a Fourier mask: use a run with telescope.model = "mosaic", whose filter removes them'
+            'a Fourier mask: use a model for telescope.model = "mosaic", whose filter removes them'
         )
 
 
-def check_cells(telescope: Telescope, cube: np.ndarray, cell_size: float | None) -> None:
+def check_cells(cube: np.ndarray, cell_size: float | None, wanted: float) -> None:
     if cube.ndim != 3 or any(cells % 2 or cells < 16 for cells in cube.shape):
         raise WigglesError(f"the shape {cube.shape} should have three even sides of 16 or more")
     if not np.isfinite(cube).all():
         raise WigglesError("the cube holds NaN or infinite values")
-    if cell_size is not None and abs(cell_size / telescope.cell_size - 1) > 1e-3:
-        raise WigglesError(
-            f"the cube's cells are {cell_size:g} Mpc/h, and the model's {telescope.cell_size:g}"
-        )
+    if cell_size is not None and abs(cell_size / wanted - 1) > 1e-3:
+        raise WigglesError(f"the cube's cells are {cell_size:g} Mpc/h, and the model's {wanted:g}")
 
 
 def _check_mask(telescope: Telescope, cube: np.ndarray) -> None:

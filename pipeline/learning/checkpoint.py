@@ -15,10 +15,12 @@ from pipeline.config.cases import Case
 from pipeline.config.prior import Prior
 from pipeline.config.training import Training
 from pipeline.errors import WigglesError
+from pipeline.hydrogen.halo_model import brightening
+from pipeline.hydrogen.prior import values_at
 from pipeline.instrument.coverage import Coverage
 from pipeline.instrument.mosaic import Mosaic
 from pipeline.instrument.telescope import Telescope
-from pipeline.learning.inference import Inferred, Regression
+from pipeline.learning.inference import Regression, summarise
 from pipeline.learning.restorers import build_restorer
 from pipeline.learning.source import source_checksum
 
@@ -47,11 +49,29 @@ class Checkpoint:
         """If so it is told each cube's coverage, and of its own telescope only the array counts."""
         return isinstance(self.telescope, Mosaic)
 
-    def infer(self, observed: np.ndarray, coverage: Coverage | None = None) -> Inferred | None:
-        """The hydrogen of a filtered cube in mK, if the model adapts to it."""
-        if self.prior and self.regression:
-            return self.regression.infer(self.prior, observed, coverage)
-        return None
+    @property
+    def redshifts(self) -> tuple[float, float]:
+        """The lowest and highest that it has learnt. Only a mosaic's model is told them."""
+        if not isinstance(self.telescope, Mosaic):
+            return 0, np.inf
+        learnt = (self.telescope.redshift, *self.settings.redshifts)
+        return min(learnt), max(learnt)
+
+    def infer(self, observed: np.ndarray, coverage: Coverage | None = None) -> np.ndarray:
+        """The hydrogen of a filtered cube in mK, as a point of the prior if the model has one."""
+        if not self.regression:
+            return np.zeros(0)
+        summary = summarise(observed, coverage if self.is_for_mosaic else None)
+        return self.regression.predict(summary[None])[0]
+
+    def expected_mean(self, coverage: Coverage | None, hydrogen: np.ndarray | None = None) -> float:
+        """T̄_b in mK at the survey's redshift, for that hydrogen or else for the run's own."""
+        mean_tb = self.mean_tb
+        if self.prior and hydrogen is not None:
+            mean_tb *= values_at(self.prior, hydrogen)["omega_hi_factor"]
+        if coverage and isinstance(self.telescope, Mosaic):
+            mean_tb *= brightening(coverage.redshift, self.telescope.redshift)
+        return mean_tb
 
     def checksum(self) -> str:
         """Of what the model computes, and not of how long it took to train."""
@@ -81,12 +101,10 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         saved = vars(self) | {"format": FORMAT, "settings": self.settings.model_dump()}
         saved["noisy"] = saved.pop("case") is Case.NOISY
-        saved["survey"] = _with_tensors(saved.pop("telescope"))
+        saved["survey"] = as_tensors(vars(saved.pop("telescope")))
         if self.prior and self.regression:
-            saved |= {
-                "prior": self.prior.model_dump(),
-                "regression": _with_tensors(self.regression),
-            }
+            regression = as_tensors(vars(self.regression))
+            saved |= {"prior": self.prior.model_dump(), "regression": regression}
         # Through a Python file, so that a full disk is an OSError.
         with path.open("wb") as file:
             torch.save(saved, file)
@@ -112,11 +130,11 @@ class Checkpoint:
         return cls(settings, telescope, case, **saved)
 
 
-def _with_tensors(table: object) -> dict[str, Any]:
-    """The fields of a dataclass of arrays and numbers."""
+def as_tensors(values: dict[str, Any]) -> dict[str, Any]:
+    """Those that are arrays."""
     return {
         name: torch.tensor(value) if isinstance(value, np.ndarray) else value
-        for name, value in vars(table).items()
+        for name, value in values.items()
     }
 
 

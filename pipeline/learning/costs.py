@@ -11,6 +11,8 @@ from pipeline.config import Config
 # A U-Net restores a large box in tiles, which overlap by more than its receptive field.
 UNET_TILE, UNET_MARGIN, UNET_STRIDE = 128, 24, 4
 REPAINTING_SECONDS, IMAGINING_SECONDS = 3e-7, 3e-7  # For each cell of a sample.
+TRIAL_SECONDS, TRIAL_BYTES = 4e-7, 100  # To measure the errors of each cell of a map.
+SAMPLE_SECONDS, POSTERIOR_BYTES = 1e-7, 30  # To draw and measure each cell of a sample.
 MOSAIC_SECONDS, MOSAIC_BYTES = 8e-7, 120  # To observe each cell of a box, in both cases.
 
 
@@ -32,6 +34,15 @@ def training_step(config: Config) -> Demand:
     if settings.prior == "wide":
         seconds += REPAINTING_SECONDS
     return Demand(seconds * cells, memory * cells)
+
+
+def trial(config: Config, side: int) -> Demand:
+    """Of painting, observing, restoring and measuring one mock with as many cells as that cube."""
+    painting = REPAINTING_SECONDS if config.training.prior == "wide" else 0
+    seconds, memory = restoration(config, side)
+    return Demand(
+        seconds / 2 + (painting + TRIAL_SECONDS) * side**3, memory + TRIAL_BYTES * side**3
+    )
 
 
 def restoration(config: Config, box_side: int | None = None) -> Demand:

@@ -12,8 +12,6 @@ from typing import Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from pipeline.config.prior import Prior
-from pipeline.hydrogen.prior import values_at
 from pipeline.instrument.coverage import Coverage
 from pipeline.mesh import fft
 from pipeline.mesh.grid import Grid
@@ -28,7 +26,6 @@ MARGIN = 6
 KERNEL_LENGTH = 5.0
 RIDGES = np.geomspace(1e-7, 1, 15)
 FOLDS = 10
-PRIOR_SPREAD = 3**-0.5  # The rms of an even draw from −1 to 1.
 
 
 def summarise(observed: np.ndarray, coverage: Coverage | None = None) -> np.ndarray:
@@ -89,37 +86,14 @@ def _shape(scale: np.float32, plane: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Inferred:
-    point: np.ndarray
-    error: np.ndarray
-    prior: Prior
-
-    @property
-    def omega_factor(self) -> float:
-        return values_at(self.prior, self.point)["omega_hi_factor"]
-
-    def estimates(self) -> dict[str, dict[str, float]]:
-        """The `value` and `error` of each of the prior's settings."""
-        values, low, high = (values_at(self.prior, self.point + s * self.error) for s in (0, -1, 1))
-        return {
-            name: {"value": value, "error": (high[name] - low[name]) / 2}
-            for name, value in values.items()
-        }
-
-
-@dataclass(frozen=True, eq=False)
 class Regression:
     summaries: np.ndarray
     """Of the mocks, by mock."""
     weights: np.ndarray
     """By mock and coordinate."""
-    errors: np.ndarray
-    """The rms error of each coordinate, on mocks whose matter the fit had not seen."""
-    cells: int
-    """Of one mock."""
 
     @classmethod
-    def fit(cls, summaries: np.ndarray, points: np.ndarray, boxes: np.ndarray, cells: int) -> Self:
+    def fit(cls, summaries: np.ndarray, points: np.ndarray, boxes: np.ndarray) -> Self:
         """`boxes` says which mocks share their matter, and so their chance."""
         kernel = _kernel(summaries, summaries)
         groups = boxes if len(set(boxes)) > 1 else np.arange(len(boxes))
@@ -138,14 +112,10 @@ class Regression:
         # One ridge for all, so that coordinates which trade against each other stay consistent.
         errors = np.array([held_out_errors(ridge) for ridge in RIDGES])
         best = np.log(errors).sum(axis=1).argmin()
-        return cls(summaries, solve(RIDGES[best], np.ones(len(points), bool)), errors[best], cells)
+        return cls(summaries, solve(RIDGES[best], np.ones(len(points), bool)))
 
-    def infer(self, prior: Prior, observed: np.ndarray, coverage: Coverage | None) -> Inferred:
-        point = _kernel(summarise(observed, coverage)[None], self.summaries)[0] @ self.weights
-        cells = observed.size * (coverage.footprint.mean() if coverage else 1)
-        # A larger cube gains little, since the regression is as cautious as its mocks called for.
-        widening = np.sqrt(max(1, self.cells / cells))
-        return Inferred(point.clip(-1, 1), np.minimum(widening * self.errors, PRIOR_SPREAD), prior)
+    def predict(self, summaries: np.ndarray) -> np.ndarray:
+        return (_kernel(summaries, self.summaries) @ self.weights).clip(-1, 1)
 
 
 def _kernel(some: np.ndarray, mocks: np.ndarray) -> np.ndarray:

@@ -3,8 +3,7 @@
 Under a perfect mask a crop is treated as a small periodic box. Under a mosaic it is a long block,
 seen by a survey that is drawn at random.
 
-Sample i is the same whenever and
-wherever it is drawn, so an interrupted training resumes exactly.
+Sample i is the same whenever and wherever it is drawn, so an interrupted training resumes exactly.
 """
 
 import time
@@ -37,10 +36,12 @@ class Sky(NamedTuple):
     delta_tb: np.ndarray
     """In mK, like the next."""
     mean_tb: float
-    omega_factor: float = 1.0
-    """Ω_HI over that of the run's own hydrogen."""
+    brightness: float = 1.0
+    """The T̄_b that is expected of its hydrogen and redshift, over that of the run's own."""
     point: np.ndarray = np.zeros(0)
     """Of the prior, if its hydrogen was drawn from that."""
+    telescope: Telescope | None = None
+    """What observes it, if not the run's own."""
 
 
 Block = Callable[[Region, int], Sky]
@@ -85,7 +86,7 @@ def random_block(box: TrueBox, side: int, random: np.random.Generator) -> Block:
     # Boxes to train on are cubes.
     cells = box.shape[0]
     corner = random.choice([*range(0, cells - side, CHUNK), cells - side], 3)
-    return box.read(_region_at(corner, (side,) * 3))
+    return box.read(region_at(corner, (side,) * 3))
 
 
 @dataclass
@@ -133,17 +134,17 @@ class Sampler:
         corner = random.integers(side + 1 - np.array(self.shape))
         # The line of sight is special, so only x and y may trade places.
         flips, axes = np.flatnonzero(random.integers(2, size=3)), (*random.permutation(2), 2)
-        sky = block(_region_at(corner, self.shape), int(random.integers(2**62)))
+        sky = block(region_at(corner, self.shape), int(random.integers(2**62)))
         crop = np.flip(sky.delta_tb, tuple(flips)).transpose(axes)
-        mean_tb = self.mean_tb * sky.omega_factor
+        mean_tb = self.mean_tb * sky.brightness
         pair = np.stack([crop, crop]) + np.float32(sky.mean_tb - mean_tb)
         coverage, stream = None, f"training {self.seed}"
-        if isinstance(self.telescope, Mosaic):
-            pair[1], coverage = imagined_observation(self.telescope, pair[0], number, stream)
+        if isinstance(telescope := sky.telescope or self.telescope, Mosaic):
+            pair[1], coverage = imagined_observation(telescope, pair[0], number, stream)
         elif self.case is Case.NOISY:
             pair[1] += self.telescope.noise(crop.shape, number, stream)
         return Sample(pair / np.float32(mean_tb), mean_tb, sky.point.astype(np.float32), coverage)
 
 
-def _region_at(corner: np.ndarray, shape: Shape) -> Region:
+def region_at(corner: np.ndarray, shape: Shape) -> Region:
     return tuple(slice(start, start + side) for start, side in zip(corner, shape, strict=True))

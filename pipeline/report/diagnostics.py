@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from pipeline.analysis.error_tests import BIN, HIGHEST_K, LEVELS
 from pipeline.analysis.validation.check import Plot
 from pipeline.config.suites import WIGGLE
 from pipeline.report.canvas import (
@@ -71,6 +72,33 @@ def hardships(table: Mapping[str, Any]) -> Figure:
         axes.set(xlabel=label)
     row[0].set(ylabel="r")
     legend(row[0])
+    return figure
+
+
+def coverage(boxes: Sequence[Mapping[str, Any]]) -> Figure:
+    """From each box's `measure_errors`."""
+    figure, ((shares, fifths, modes),) = panels(1, 3, 3.3)
+    each = {name: np.array([box[name] for box in boxes], float) for name in boxes[0]}
+    style: dict[str, Any] = {"color": COLOURS["noisy"], "marker": "o", "markersize": 4}
+    shares.plot(LEVELS, each["coverage"].T, color=COLOURS["aside"], linewidth=0.3)
+    shares.plot(LEVELS, each["coverage"].mean(axis=0), **style)
+    shares.plot((0, 1), (0, 1), "--", color=COLOURS["true"], linewidth=0.8)
+    shares.set(xlabel="the interval's level", ylabel="share of the true cells within it")
+
+    names = ["1", "2", "3", "4", "5", "by flags"]
+    groups = np.column_stack([each["coverage_by_fifth"], each["coverage_beside_flags"]])
+    fifths.plot(names, groups.mean(axis=0), linestyle="none", **style)
+    fifths.axhline(0.68, linestyle="--", color=COLOURS["true"], linewidth=0.8)
+    fifths.set(
+        xlabel="fifth by restored density", ylabel="share within the 68% interval", ylim=(0.4, 1)
+    )
+
+    ratios = np.sqrt(each["mode_variance_ratio"].mean(axis=0)).reshape(round(HIGHEST_K / BIN), -1)
+    shown = modes.imshow(
+        ratios.T, "RdBu_r", vmin=0.7, vmax=1.3, origin="lower", extent=(0, HIGHEST_K) * 2
+    )
+    modes.set(xlabel="k⊥ [h/Mpc]", ylabel="k∥ [h/Mpc]")
+    figure.colorbar(shown, ax=modes, label="true over predicted error")
     return figure
 
 

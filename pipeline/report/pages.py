@@ -43,6 +43,10 @@ def report_page(
         figures["hardships"] = diagnostics.hardships(results["hardships"])
     if other_times:
         figures["observing_time"] = diagnostics.observing_time(times)
+    measured = {
+        name: list(filter(None, one["boxes"]["noisy"]["errors"]))
+        for name, one in results["suites"].items()
+    }
     extra = {name: one for name, one in results["suites"].items() if name != WIGGLE}
     return render(
         "report.html",
@@ -54,6 +58,9 @@ def report_page(
         scene=scene,
         figures={name: inline(figure) for name, figure in figures.items()},
         extra=[(name, one, inline(spectra.robustness(one))) for name, one in extra.items()],
+        coverage={
+            name: inline(diagnostics.coverage(boxes)) for name, boxes in measured.items() if boxes
+        },
         cases=list(Case),
         titles=TITLES,
         sections=_by_section(results["settings"]),

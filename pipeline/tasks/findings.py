@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline.analysis.validation import (
+    errors,
     hydrogen,
     illustris,
     instrument,
@@ -14,14 +15,16 @@ from pipeline.analysis.validation import (
 )
 from pipeline.analysis.validation.check import Finding
 from pipeline.config import Config
+from pipeline.config.cases import Case
 from pipeline.config.observations import Observation
-from pipeline.config.suites import NOWIGGLE
+from pipeline.config.suites import NOWIGGLE, WIGGLE, Suite
 from pipeline.instrument.mosaic import Mosaic
 from pipeline.store.manifest import Manifest
 from pipeline.store.paths import RunFolder
 from pipeline.tasks.calibration import CalibrationTable
 from pipeline.tasks.hydrogen import HydrogenBox, true_boxes
 from pipeline.tasks.power import PowerTable
+from pipeline.tasks.restoration import Restoration, restored_seeds
 from pipeline.tasks.telescope import TelescopeTable
 
 # Checks that read more than a box's diagnostics take a sample, so that large runs stay quick.
@@ -46,6 +49,26 @@ def examine(
         yield from _sky(run, boxes, suite.config)
     if observation is not None:
         yield from _telescope(run, boxes[:SAMPLE_BOXES], observation)
+        yield from _errors(run, manifest, observation)
+
+
+def _errors(run: RunFolder, manifest: Manifest, observation: Observation) -> Iterator[Finding]:
+    """On boxes drawn from a wide model's own prior if there are any, or on the wiggle suite."""
+    config = observation.config
+    own = Suite(WIGGLE, config, (), 1.0, from_prior=True).settings()
+    is_wide = config.training.prior == "wide"
+    drawn = [one for one in manifest.suites.values() if is_wide and one.settings() == own]
+    for suite in (*drawn, *filter(None, [manifest.suites.get(WIGGLE)])):
+        boxes = [
+            Restoration(run, suite, x, observation) for x in restored_seeds(run, suite, observation)
+        ]
+        if boxes := [box for box in boxes if box.fact("errors", Case.NOISY)]:
+            # A model that learnt from imported boxes need not know the run's own hydrogen.
+            if not config.training.suite:
+                measured = [box.fact("errors", Case.NOISY) for box in boxes]
+                yield from errors.check_errors(measured, suite.from_prior or not is_wide)
+                yield errors.check_refusals([bool(box.fact("doubt", Case.NOISY)) for box in boxes])
+            return
 
 
 def _sky(run: RunFolder, boxes: list[HydrogenBox], config: Config) -> Iterator[Finding]:

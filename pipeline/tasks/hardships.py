@@ -17,7 +17,6 @@ from pipeline.tasks.hydrogen import HydrogenBox
 from pipeline.tasks.imprint import ImprintTable
 from pipeline.tasks.model import Model
 from pipeline.tasks.product import Cost, Product, TableProduct
-from pipeline.tasks.telescope import TelescopeTable
 
 # Each of the telescope's fields takes these values in turn, while the others keep their own.
 LADDERS = {
@@ -72,23 +71,20 @@ class HardshipTable(TableProduct[Hardships]):
         return Cost(seconds / len(Case) * sum(map(len, LADDERS.values())), memory, 1e4, files=6)
 
     def compute(self) -> Hardships:
-        from pipeline.learning.restoration import infer_and_restore
+        from pipeline.learning.restoration import observe_and_restore
 
-        own, imprint = TelescopeTable(self.run, self.observation).load(), self._imprint.load()
         model = Model(self.run, self.observation, Case.NOISY).load()
+        own, imprint = model.telescope, self._imprint.load()
         truth = self.box.delta_tb((slice(BLOCK),) * 3)
         device = self.observation.config.training.restoring_device
 
         @cache
         def correlations(**settings: Any) -> np.ndarray:
-            telescope = replace(own, **settings)
+            changed = replace(model, telescope=replace(own, **settings))
             # More flags may leave too few channels.
             with suppress(WigglesError):
-                coverage = telescope.coverage(truth.shape)
-                observed = telescope.observe(truth, self.box.seed)
-                restored, _ = infer_and_restore(model, observed, coverage, device)
-                imprint.subtract(telescope, restored)
-                return correlation_between(own.grid(truth.shape), restored, truth, K_EDGES)
+                _, restored = observe_and_restore(changed, truth, self.box.seed, device, imprint)
+                return correlation_between(own.grid(truth.shape), restored.cube, truth, K_EDGES)
             return np.full(len(K_EDGES) - 1, np.nan)
 
         usual = {name: getattr(own, name) for name in LADDERS}

@@ -37,10 +37,13 @@ class ImprintTable(TableProduct[Imprint]):
             yield from cls.if_any(run, observation)
 
     @classmethod
-    def if_any(cls, run: RunFolder, observation: Observation) -> list[Self]:
+    def if_any(
+        cls, run: RunFolder, observation: Observation, case: Case = Case.NOISY
+    ) -> list[Self]:
         """A model of format 1 has none, so that its stored restorations remain its own."""
-        is_old = Model(run, observation, Case.NOISY).is_of_format_1()
-        return [] if is_old else [cls(run, observation)]
+        if case is Case.NOISE_FREE or Model(run, observation, case).is_of_format_1():
+            return []
+        return [cls(run, observation)]
 
     @cached_property
     def key(self) -> str:
@@ -59,17 +62,17 @@ class ImprintTable(TableProduct[Imprint]):
         return Cost(seconds / len(Case) * len(self._boxes), memory, 2e4, files=8)
 
     def compute(self) -> Imprint:
-        from pipeline.learning.restoration import infer_and_restore
+        from pipeline.learning.restoration import observe_and_restore
 
-        model, telescope = self._model.load(), self._telescope.load()
-        device = self.observation.config.training.restoring_device
+        model, device = self._model.load(), self.observation.config.training.restoring_device
 
         def mock(box: HydrogenBox) -> tuple[np.ndarray, ...]:
-            truth = box.delta_tb()
-            observed, coverage = telescope.observe(truth, box.seed), telescope.coverage(truth.shape)
-            return observed, infer_and_restore(model, observed, coverage, device)[0], truth
+            observed, restored = observe_and_restore(
+                model, truth := box.delta_tb(), box.seed, device
+            )
+            return observed, restored.cube, truth
 
-        return Imprint.of(telescope, map(mock, self._boxes))
+        return Imprint.of(model.telescope, map(mock, self._boxes))
 
     @cached_property
     def _boxes(self) -> list[HydrogenBox]:

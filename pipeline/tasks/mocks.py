@@ -52,9 +52,8 @@ class MockTable(TableProduct[Mocks]):
     @cached_property
     def key(self) -> str:
         settings = self.observation.training_settings().items()
-        used = {
-            key: x for key, x in settings if is_about_telescope(key) or key.startswith("prior.")
-        }
+        drawn = ("prior.", "training.redshifts", "training.arrays")
+        used = {key: x for key, x in settings if is_about_telescope(key) or key.startswith(drawn)}
         return f"mocks-{digest(used)}-{self.box.truth.seed}-{self.number}"
 
     def needs(self) -> list[Product]:
@@ -77,7 +76,7 @@ class MockTable(TableProduct[Mocks]):
         # Far beyond the seeds of boxes, so that no test box has a mock's hydrogen or noise.
         for seed in random.integers(2**32, 2**62, MOCKS_PER_TABLE).tolist():
             sky = block(whole, seed)
-            rows.append([sky.point, *_summaries(telescope, sky.delta_tb, seed)])
+            rows.append([sky.point, *_summaries(sky.telescope or telescope, sky.delta_tb, seed)])
         return Mocks(*map(np.array, zip(*rows, strict=True)))
 
 
@@ -94,5 +93,4 @@ def fit_regression(tables: list[MockTable], case: Case) -> Regression:
         np.concatenate([getattr(one, case.value) for one in mocks]),
         np.concatenate([one.points for one in mocks]),
         np.repeat([table.box.truth.seed for table in tables], MOCKS_PER_TABLE),
-        tables[0].side ** 3,
     )

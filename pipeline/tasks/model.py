@@ -3,7 +3,7 @@
 torch is imported late, so that neither the coordinator nor a simulation worker pays for it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,7 +23,7 @@ from pipeline.store.records import DamageError
 from pipeline.tasks.mocks import MockTable, fit_regression
 from pipeline.tasks.product import Cost, Product
 from pipeline.tasks.telescope import TelescopeTable
-from pipeline.tasks.training_boxes import StoredBox, TrainingBoxes
+from pipeline.tasks.training_boxes import TrainingBoxes, at_each_redshift, needs_of
 
 if TYPE_CHECKING:
     from pipeline.learning.checkpoint import Checkpoint
@@ -45,15 +45,16 @@ class Model(Product):
     stop: int | None = None
     """For a link of the chain before its last, the step that it trains up to."""
 
-    def __post_init__(self) -> None:
-        # A mosaic's one model serves every depth, and so both cases.
-        if self.observation.config.telescope.is_mosaic:
-            object.__setattr__(self, "case", Case.NOISY)
-
     @classmethod
     def of(cls, run: RunFolder, manifest: Manifest) -> Iterator[Self]:
         for observation in manifest.observations.values():
-            yield from (one for case in Case if (one := cls(run, observation, case)).case is case)
+            models = (cls.serving(run, observation, case) for case in Case)
+            yield from {model.case: model for model in models}.values()
+
+    @classmethod
+    def serving(cls, run: RunFolder, observation: Observation, case: Case) -> Self:
+        """A mosaic's one model serves every depth, and so both cases."""
+        return cls(run, observation, Case.NOISY if observation.config.telescope.is_mosaic else case)
 
     @cached_property
     def key(self) -> str:
@@ -85,9 +86,9 @@ class Model(Product):
         )
         earlier = [replace(self, stop=start)] if start else []
         if start and self.stop is not None:
-            return [*earlier, *_needs_of(train[before:by_now])]
+            return [*earlier, *needs_of(train[before:by_now])]
         # The last link names every box again, since its record is the model's.
-        boxes = _needs_of([*self._boxes.validation, *train[:by_now]])
+        boxes = needs_of([*self._boxes.validation, *train[:by_now]])
         mocks = self._mocks if self.stop is None else []
         return [*earlier, TelescopeTable(self.run, self.observation), *boxes, *mocks]
 
@@ -136,7 +137,11 @@ class Model(Product):
         if not self.place.exists():
             raise WigglesError(f"the observation {self.observation.name} has no trained model yet")
         checkpoint = Checkpoint.load(self.place.checked() / FILE)
-        return replace(checkpoint, code=checkpoint.code or self.observation.code)
+        # Observations may share a model, whose own telescope is then that of the first.
+        telescope = TelescopeTable(self.run, self.observation).load()
+        return replace(
+            checkpoint, telescope=telescope, code=checkpoint.code or self.observation.code
+        )
 
     def is_of_format_1(self) -> bool:
         with suppress(DamageError):
@@ -149,13 +154,9 @@ class Model(Product):
 
     @cached_property
     def _boxes(self) -> TrainingBoxes:
-        return TrainingBoxes.of(self.run, self.observation)
+        own = TrainingBoxes.of(self.run, self.observation)
+        return TrainingBoxes(own.suite, *map(at_each_redshift, (own.train, own.validation)))
 
     @property
     def _mocks(self) -> list[MockTable]:
         return MockTable.for_boxes(self.run, self.observation, self._boxes.train)
-
-
-def _needs_of(boxes: Iterable[StoredBox]) -> list[Product]:
-    """Each once, since boxes share their calibration."""
-    return list({need.place.address: need for box in boxes for need in box.needs()}.values())

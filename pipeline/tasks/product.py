@@ -11,6 +11,7 @@ import numpy as np
 from pipeline import __version__
 from pipeline.config.observations import Observation
 from pipeline.config.suites import Suite
+from pipeline.learning.posterior import Posterior
 from pipeline.mesh.grid import DIMENSIONS
 from pipeline.store.boxes import BoxGroup, Row
 from pipeline.store.folders import Folder
@@ -48,6 +49,8 @@ class Lazy:
     """One seed's values."""
     dimensions: tuple[str, ...] = DIMENSIONS
     dtype: type = np.float32
+    posterior: Callable[[int], Posterior | None] | None = None
+    """That of one seed's restored cube."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +101,10 @@ class Product(ABC):
     def needs(self) -> Sequence["Product"]:
         return ()
 
+    def sources(self) -> Sequence["Product"]:
+        """Those of its needs that decide its values."""
+        return self.needs()
+
     def check(self) -> None:
         """Refuse, before any work starts, what would keep this from being made."""
         return
@@ -136,7 +143,7 @@ class Product(ABC):
         # Damage is for `verify` to report, and is no reason to throw this away.
         with suppress(DamageError):
             made_from = self.place.record().inputs
-            for place in (need.place for need in self.needs() if need.place.exists()):
+            for place in (need.place for need in self.sources() if need.place.exists()):
                 now = place.record()
                 if made_from is None:
                     # Format 1 recorded no inputs, so they hold for as long as they are as old.

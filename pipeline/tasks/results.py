@@ -78,7 +78,7 @@ class Results(Product):
         return self.observation.name
 
     def needs(self) -> list[Product]:
-        needs: list[Product] = [Model(self.run, self.observation, case) for case in Case]
+        needs: list[Product] = [Model.serving(self.run, self.observation, case) for case in Case]
         for name, seeds in self.analysis.items():
             suite = self.suites[name]
             needs.append(PowerTable(self.run, suite.config.cosmology))
@@ -134,7 +134,9 @@ class Results(Product):
                 for name in spectra
                 if self.suites[name].wiggle_shift is not None and name != config.training.suite
             },
-            "training": {case: Model(run, observation, case).load().history for case in Case},
+            "training": {
+                case: Model.serving(run, observation, case).load().history for case in Case
+            },
             "hardships": next((one.load().table() for one in self._hardships), None),
         }
 
@@ -177,7 +179,9 @@ class Results(Product):
         for case in Case:
             table[case] = amplitude_by_box(spectra, case.variable("restored"), corrections[case])
             if self.observation.config.training.prior == "wide":
-                table[case]["inferred"] = [one.inferred(case) for one in restorations]
+                table[case]["inferred"] = [one.fact("inferred", case) for one in restorations]
+            table[case]["doubts"] = [one.fact("doubt", case) for one in restorations]
+        table[Case.NOISY]["errors"] = [one.fact("errors", Case.NOISY) for one in restorations]
         return table
 
     def _scene(self, telescope: Telescope) -> "Scene":

@@ -1,23 +1,28 @@
 """The boxes that an observation's models learn from, as training reads them."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
+from pipeline.config import Config
 from pipeline.config.observations import Observation
 from pipeline.config.root import seeds_of
 from pipeline.config.suites import NOWIGGLE, Suite
 from pipeline.hydrogen.brightness import block_temperature
+from pipeline.hydrogen.halo_model import brightening
 from pipeline.hydrogen.matter import cut_out
 from pipeline.hydrogen.prior import Variations, draw_point, values_at
+from pipeline.instrument.planning import telescopes_to_learn
 from pipeline.learning.samples import Block, Region, Sky
 from pipeline.mesh.grid import Grid, Shape
 from pipeline.store.manifest import load_manifest
 from pipeline.store.paths import RunFolder
 from pipeline.tasks.calibration import CalibrationTable
 from pipeline.tasks.hydrogen import HydrogenBox
+from pipeline.tasks.matter import MatterBox
 from pipeline.tasks.product import Product
 
 # Of an imported suite that is trained on, one box in so many is kept for validation.
@@ -41,31 +46,50 @@ class StoredBox:
     def shape(self) -> Shape:
         return Grid.of(self.truth.suite.config.box).shape
 
+    def at_each_redshift(self) -> list["StoredBox"]:
+        return [self]
+
     def read(self, region: Region) -> Block:
         values = self.truth.delta_tb(region)
         return lambda part, seed: Sky(values[part], self.mean_tb)
 
 
+@dataclass(frozen=True, eq=False)
 class RepaintedBox(StoredBox):
     """Each crop of its matter gets hydrogen of its own from the prior."""
 
+    config: Config
+    """It may have another redshift than the `truth`."""
+
     def needs(self) -> list[Product]:
-        return [self.truth, self.truth.matter, self._calibration]
+        return [self.truth, self._matter, self._calibration]
+
+    def at_each_redshift(self) -> list[StoredBox]:
+        config = self.config
+        return [replace(self, config=config.at_redshift(z)) for z in config.trained_redshifts]
 
     def read(self, region: Region) -> Block:
-        matter, halos = self.truth.matter.load(region)
+        matter, halos = self._matter.load(region)
+        brighter = brightening(self.config.box.redshift, self.truth.suite.config.box.redshift)
+        telescopes = telescopes_to_learn(self.config) if self.config.telescope.is_mosaic else []
 
         def paint(part: Region, seed: int) -> Sky:
             point = draw_point(seed)
             config, calibration = self._variations.at(point)
             sky = block_temperature(*cut_out(matter, halos, part), config, calibration, seed)
-            return Sky(*sky, values_at(config.prior, point)["omega_hi_factor"], point)
+            brightness = brighter * values_at(config.prior, point)["omega_hi_factor"]
+            telescope = telescopes[seed % len(telescopes)] if telescopes else None
+            return Sky(*sky, brightness, point, telescope)
 
         return paint
 
+    @cached_property
+    def _matter(self) -> MatterBox:
+        return MatterBox(self.truth.run, Suite(NOWIGGLE, self.config, ()), self.truth.seed)
+
     @property
     def _calibration(self) -> CalibrationTable:
-        return CalibrationTable(self.truth.run, self.truth.suite.config)
+        return CalibrationTable(self.truth.run, self.config)
 
     @cached_property
     def _variations(self) -> Variations:
@@ -90,13 +114,23 @@ class TrainingBoxes:
             # Even a restorer that learns nothing needs the mean T_b of a box that is not a test.
             train = tuple(seeds_of("train", max(1, config.realizations.train)))
             validation = tuple(config.realizations.seeds("validation"))
-        kind = RepaintedBox if config.training.prior == "wide" else StoredBox
+        is_wide = config.training.prior == "wide"
+        kind = partial(RepaintedBox, config=config) if is_wide else StoredBox
         boxes = {seed: kind(HydrogenBox(run, suite, seed)) for seed in (*train, *validation)}
         return cls(suite, [boxes[seed] for seed in train], [boxes[seed] for seed in validation])
 
     @property
     def validation_seeds(self) -> list[int]:
         return [box.truth.seed for box in self.validation]
+
+
+def at_each_redshift(boxes: Iterable[StoredBox]) -> list[StoredBox]:
+    return [one for box in boxes for one in box.at_each_redshift()]
+
+
+def needs_of(boxes: Iterable[StoredBox]) -> list[Product]:
+    """Each once, since boxes share their calibration."""
+    return list({need.place.address: need for box in boxes for need in box.needs()}.values())
 
 
 def split_imported(suite: Suite) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -19,12 +19,12 @@ from pipeline.config.observations import Observation
 from pipeline.learning import costs
 from pipeline.learning.samples import BLOCK, random_block
 from pipeline.mesh import fft
+from pipeline.mesh.grid import Grid
 from pipeline.mesh.spectra import shell_power
 from pipeline.store.paths import RunFolder
 from pipeline.tasks.imprint import ImprintTable
 from pipeline.tasks.model import Model
 from pipeline.tasks.product import Cost, Product, TableProduct
-from pipeline.tasks.telescope import TelescopeTable
 from pipeline.tasks.training_boxes import StoredBox, TrainingBoxes
 
 # Every other one has the run's own hydrogen, which is the best guess and yet a corner of the prior.
@@ -56,7 +56,7 @@ class WideAmplitude(TableProduct[Saved]):
         return self.observation.name
 
     def needs(self) -> list[Product]:
-        models = [Model(self.run, self.observation, case) for case in Case]
+        models = [Model.serving(self.run, self.observation, case) for case in Case]
         boxes = [need for box in self._boxes for need in box.needs()]
         return [*models, ImprintTable(self.run, self.observation), *boxes]
 
@@ -69,12 +69,12 @@ class WideAmplitude(TableProduct[Saved]):
         return {case: AmplitudeCorrection.from_dict(self.load().corrections[case]) for case in Case}
 
     def compute(self) -> Saved:
-        from pipeline.learning.restoration import infer_and_restore
+        from pipeline.learning.restoration import observe_and_restore
 
         run, observation, config = self.run, self.observation, self.observation.config
-        telescope = TelescopeTable(run, observation).load()
-        models = {case: Model(run, observation, case).load() for case in Case}
-        imprint, grid = ImprintTable(run, observation).load(), telescope.grid((self._side,) * 3)
+        models = {case: Model.serving(run, observation, case).load() for case in Case}
+        imprint, device = ImprintTable(run, observation).load(), config.training.restoring_device
+        grid = Grid((self._side,) * 3, config.box.cell_size)
         random = np.random.default_rng(0)
         ratios: dict[Case, list[xr.Dataset]] = {case: [] for case in Case}
         for box in self._boxes:
@@ -83,15 +83,11 @@ class WideAmplitude(TableProduct[Saved]):
             truth = random_block(box, self._side, random)(whole, seed).delta_tb
             true = shell_power(grid, fft.forward(truth))
             for case, model in models.items():
-                observed = telescope.observe(truth, case.noise_seed(seed))
-                coverage = telescope.coverage(grid.shape, case is Case.NOISY)
-                cube, _ = infer_and_restore(
-                    model, observed, coverage, config.training.restoring_device
+                _, restored = observe_and_restore(
+                    model, truth, case.noise_seed(seed), device, imprint
                 )
-                if case is Case.NOISY:
-                    imprint.subtract(telescope, cube)
                 # As ratios, so that the brightest hydrogen does not decide.
-                ratios[case].append(shell_power(grid, fft.forward(cube))[["power"]] / true.power)
+                ratios[case].append(shell_power(grid, restored.modes)[["power"]] / true.power)
         stacks = {case: xr.concat(found, "realization") for case, found in ratios.items()}
         k_min = config.foreground.k_min
         return Saved(

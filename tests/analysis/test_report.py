@@ -85,7 +85,7 @@ def test_the_report_stands_alone_with_each_figure(ordinary):
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert all(link.startswith(("data:", "#")) for link in links)
     images = [link.partition("base64,")[2] for link in links if link.startswith("data:image")]
-    assert len(images) == 9
+    assert len(images) == 10
     for image in images:
         assert matplotlib.image.imread(io.BytesIO(base64.b64decode(image))).std() > 0.05
     assert re.findall(r"Figure (\d+)\)\.</b>", page) == list("1245678")

@@ -82,7 +82,7 @@ def test_a_noisy_cube_never_meets_the_noise_free_model_unasked(tiny_run, box, tm
     unnamed = wide.wiggles.observe("demo", noisy=True, seed=1).values
     with pytest.raises(WigglesError, match="holds thermal noise"):
         pipeline.restore(unnamed, tiny_run)
-    assert pipeline.restore(unnamed, tiny_run, noisy=False).name == "restored"
+    assert pipeline.restore(unnamed, tiny_run, noisy=False, force=True).name == "restored"
     unnamed = pipeline.restore(box.observed.values, tiny_run)
     np.testing.assert_allclose(unnamed, box.restored, atol=1e-4)
 
@@ -93,7 +93,7 @@ def test_a_smooth_cube_is_not_mistaken_for_one_with_another_mask(tiny_run, box, 
     square = k[:, None, None] ** 2 + k[:, None] ** 2 + k**2
     smooth = np.fft.ifftn(np.fft.fftn(box.delta_tb) * np.exp(-square * width**2 / 2)).real
     observed = box.delta_tb.copy(data=smooth).wiggles.observe(config)
-    again = pipeline.restore(observed, tiny_run).wiggles.observe(config)
+    again = pipeline.restore(observed, tiny_run, force=True).wiggles.observe(config)
     np.testing.assert_allclose(again, observed, atol=1e-5)
     wider = pipeline.open_config(tiny_run, {"foreground.buffer": 0.2})
     with pytest.raises(WigglesError, match="lacks"):

@@ -113,7 +113,7 @@ def test_records_hold_the_release_and_their_inputs_checksums(tiny_run):
     records = [json.loads(file.read_bytes()) for file in tiny_run.rglob("record.json")]
     assert {record["release"] for record in records} == {pipeline.__version__}
     inputs = read("records/wiggle,observations,default/200001")["inputs"]
-    assert len(inputs) == 5 and "wiggle, seed 200001" in inputs
+    assert len(inputs) == 9 and "wiggle, seed 200001" in inputs
     model = read("models/noisy-*")
     assert model["checksum"] in inputs.values()
     assert {f"nowiggle, seed {seed}" for seed in (1, 2, 3)} < set(model["inputs"])

@@ -97,11 +97,12 @@ def test_our_keyword_must_agree_with_the_wcs(tiny_run, tiny_config, imported, tm
 
 def test_restore_writes_on_the_inputs_sky(inputs, tiny_run, tmp_path, wiggles):
     source, target = inputs / "control_z1.fits", tmp_path / "out.fits"
-    result = wiggles("restore", tiny_run, source, "--mask", "--out", target)
+    # Its hydrogen has no line widths, unlike the model's.
+    result = wiggles("restore", tiny_run, source, "--mask", "--force", "--out", target)
     assert result.returncode == 0, result.stderr
     values, header = fits.getdata(target, header=True)
     assert WCS(header).wcs.compare(WCS(fits.getheader(source)).wcs)
-    expected = pipeline.restore(pipeline.open_cube(source), tiny_run, mask=True)
+    expected = pipeline.restore(pipeline.open_cube(source), tiny_run, mask=True, force=True)
     np.testing.assert_allclose(values[0, ::-1].T, expected, atol=1e-5)
     np.testing.assert_allclose(pipeline.open_cube(target), expected, atol=1e-5)
 

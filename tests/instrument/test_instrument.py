@@ -3,8 +3,9 @@ import pytest
 
 import pipeline
 from pipeline.instrument.dishes import SKA_MID
-from pipeline.instrument.noise_evidence import is_evidently_noisy
 from pipeline.instrument.planning import plan_telescope, sightline
+from pipeline.instrument.spectrum import Spectrum
+from pipeline.learning.trust import shows_other_noise
 
 
 def telescope(**overrides):
@@ -144,8 +145,10 @@ def test_noise_is_told_from_the_sky(recipe):
     for seed in range(5):
         # About as bright and as spiky as the hydrogen.
         sky = 0.15 * np.random.default_rng(seed).lognormal(0, 1.2, (96, 96, 64)).astype("f4")
-        assert is_evidently_noisy(seen_by, seen_by.observe(sky, seed))
-        assert not is_evidently_noisy(seen_by, seen_by.observe(sky))
+        coverage = seen_by.coverage(sky.shape)
+        noisy, clean = (Spectrum.of(seen_by.observe(sky, x), coverage) for x in (seed, None))
+        assert shows_other_noise(noisy, 0, 0.15) and not shows_other_noise(clean, 0, 0.15)
+        assert not shows_other_noise(noisy, coverage.noise_level, 0.15)
 
 
 @pytest.mark.parametrize(("redshift", "tile", "slope"), [(0.4, 11, 0.324), (3.06, 126, 1.68)])

@@ -57,7 +57,7 @@ def test_a_run_and_restore_both_subtract_it(shallow_run, stored_model):
 def test_without_mocks_only_an_evident_pattern_is_subtracted():
     sky = np.random.default_rng(0).standard_normal((32, 32, 64)).astype("f4")
     ripple = 0.2 * np.cos(np.arange(32) * np.pi / 8)[:, None, None] * np.ones_like(sky)
-    coverage = Coverage(None, None, None, np.ones_like(sky), 1 + ripple, 1.0)
+    coverage = Coverage(None, None, None, np.ones_like(sky), 1 + ripple, 1.0, 1.0)
     for restored, error in ((sky.copy(), 0), (sky + ripple, 0.02)):
         subtract_if_evident(coverage, restored)
         assert np.abs(restored - sky).max() <= error

@@ -87,4 +87,6 @@ def test_randomised_phases_restore_nothing(run, box, correlation, noisy):
     turn = np.fft.rfftn(np.random.default_rng(1).normal(size=box.observed.shape))
     scrambled = np.fft.irfftn(np.fft.rfftn(box.observed.values) * turn / np.abs(turn))
     # About 450 independent modes, weighted unevenly, give r a spread of 0.05.
-    assert abs(correlation(pipeline.restore(scrambled, run, noisy), box.delta_tb)) < 0.15
+    assert (
+        abs(correlation(pipeline.restore(scrambled, run, noisy, force=True), box.delta_tb)) < 0.15
+    )

@@ -25,7 +25,7 @@ def drawn(wide_run):
 
 @pytest.fixture(scope="module")
 def repainted(boxes):
-    return [RepaintedBox(box.truth) for box in boxes]
+    return [RepaintedBox(box.truth, box.truth.suite.config) for box in boxes]
 
 
 def test_every_sample_has_hydrogen_of_its_own(telescope, repainted):
@@ -62,14 +62,16 @@ def test_the_summary_of_gaussian_noise_has_its_analytic_values_at_any_size(teles
     np.testing.assert_allclose(large[-7:-2], [np.log(3), 0.7979, 0, 0.6557, 0], atol=0.005)
 
 
-def test_the_regressions_errors_are_not_fooled_by_what_a_box_shares():
+def test_the_regression_learns_what_is_seen_and_not_what_a_box_shares():
     random = np.random.default_rng(0)
-    boxes = np.arange(200) % 20
-    seen, hidden = random.uniform(-1, 1, 200), random.uniform(-1, 1, 20)[boxes]
+    boxes = np.arange(400) // 10
+    seen, hidden = random.uniform(-1, 1, 400), random.uniform(-1, 1, 40)[boxes]
     summaries = np.column_stack(
-        [np.exp(seen + random.normal(0, 0.05, 200)), random.normal(size=(20, 8))[boxes]]
+        [np.exp(seen + random.normal(0, 0.05, 400)), random.normal(size=(40, 8))[boxes]]
     )
-    errors = Regression.fit(summaries, np.column_stack([seen, hidden]), boxes, 1).errors
+    points = np.column_stack([seen, hidden])
+    fitted = Regression.fit(summaries[:200], points[:200], boxes[:200])
+    errors = (fitted.predict(summaries[200:]) - points[200:]).std(axis=0)
     assert 0.04 < errors[0] < 0.2 and errors[1] > 0.45
 
 

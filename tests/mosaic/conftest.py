@@ -24,6 +24,7 @@ MOSAIC = {
     "telescope.model": "mosaic",
     "telescope.flagged_fraction": 0.1,
     "training.steps": 400,
+    "training.mocks": 160,
     "training.rounds": 6,
     "training.crop": 36,
 }

@@ -63,7 +63,7 @@ def test_other_flags_cuts_and_hours_need_no_new_model(
     assert large_scale_r(deep.restored_noisy, deep.delta_tb) > 0.05 + large_scale_r(
         usual.restored_noisy, usual.delta_tb
     )
-    with pytest.raises(pipeline.WigglesError, match="lacks the flags or the delay filter"):
+    with pytest.raises(pipeline.WigglesError, match="its noise is taken to be"):
         pipeline.restore(deep.observed_noisy, folder)
 
 
@@ -95,10 +95,10 @@ def test_foregrounds_on_a_plain_cube_are_cleaned_by_the_mask(mosaic_run, box, la
     cube[..., 30:33] = 0
     restored = pipeline.restore(cube, mosaic_run, noisy=False, mask=True)
     assert large_scale_r(restored, box.delta_tb) > 0.85
-    with pytest.raises(pipeline.WigglesError, match="lacks the flags"):
+    with pytest.raises(pipeline.WigglesError, match="lacks the delay filter"):
         pipeline.restore(cube, mosaic_run, noisy=False)
     rough = cube * np.random.default_rng(1).normal(1, 0.01, cube.shape)
-    with pytest.raises(pipeline.WigglesError, match="foregrounds are not smooth"):
+    with pytest.raises(pipeline.WigglesError, match="would not hold"):
         pipeline.restore(rough, mosaic_run, noisy=False, mask=True)
 
 

@@ -13,6 +13,8 @@ from nbclient import NotebookClient
 from traitlets.config import Config
 
 import pipeline
+from pipeline.analysis.fidelity import correlation_between
+from pipeline.mesh.grid import Grid
 
 MIDDLE = (slice(16, 48),) * 2
 # The model of these tests is trained for seconds, on four small boxes.
@@ -28,12 +30,12 @@ def restored(mosaic_run, images):
 def restore_cubes(mosaic_run, tmp_path):
     """Write pairs of dirty and PSF HDUs, and restore them to restored.fits."""
 
-    def restore(*pairs, **options):
+    def restore(*pairs, model=mosaic_run, **options):
         for number, pair in enumerate(pairs):
             for name, cube in zip(("dirty", "psf"), pair, strict=True):
                 cube.writeto(tmp_path / f"{number}-{name}.fits", overwrite=True)
         dirty, psf, out = (tmp_path / x for x in ("*-dirty.fits", "*-psf.fits", "restored.fits"))
-        return pipeline.restore(dirty, mosaic_run, psf=psf, out=out, overwrite=True, **options)
+        return pipeline.restore(dirty, model, psf=psf, out=out, overwrite=True, **options)
 
     return restore
 
@@ -58,7 +60,7 @@ def test_wscleans_files_with_flagged_channels_are_restored_by_the_command(
     out = tmp_path / "restored.fits"
     result = wiggles("restore", mosaic_run, dirty, "--psf", psf, "--out", out)
     assert result.returncode == 0, result.stderr
-    assert "Reading 697 to 723 MHz" in result.stdout
+    assert "Reading the band from 697 to 723 MHz" in result.stdout
     assert r_of_result() > GOOD
     with fits.open(out) as file:
         file.verify("exception")
@@ -74,13 +76,14 @@ def test_wscleans_files_with_flagged_channels_are_restored_by_the_command(
     np.testing.assert_allclose(fits.getdata(again), fits.getdata(out), atol=1e-4)
 
 
-def test_the_reference_pointing_is_restored(
-    reference, mosaic_run, at_cells, large_scale_r, tmp_path
-):
+def test_the_shipped_model_restores_the_reference_pointing(reference, at_cells, tmp_path):
     folder, out = reference / "wsclean_pointing", tmp_path / "restored.fits"
-    pipeline.restore(folder / "*-dirty.fits", mosaic_run, psf=folder / "*-psf.fits", out=out)
+    pipeline.restore(folder / "*-dirty.fits", "default", psf=folder / "*-psf.fits", out=out)
     truth = np.load(folder / "truth.npy")[8:40, 8:40, ::-1]
-    assert large_scale_r(at_cells(out, truth.shape), truth) > GOOD
+    found = correlation_between(
+        Grid(truth.shape, 2), at_cells(out, truth.shape), truth, (0, 0.15, 0.3)
+    )
+    assert (found > [0.85, 0.82]).all()
 
 
 def test_the_noise_is_measured_as_it_would_be_given(mosaic_run, images, restored):
@@ -143,7 +146,7 @@ def test_finer_channels_and_pixels_are_restored(
 ):
     dirty, psf = observer(hydrogen, width=width).cubes(np.radians(100 / 3600), 110)
     dirty.data[0, 7::23] = np.nan
-    restore_cubes((dirty, psf))
+    restore_cubes((dirty, psf), model="default")
     assert r_of_result() > GOOD
 
 
@@ -187,10 +190,19 @@ def test_a_wide_band_is_restored_in_parts_at_their_own_distances(
     deep = np.concatenate(
         [hydrogen, hydrogen[::-1], hydrogen[:, ::-1], hydrogen.swapaxes(0, 1)], axis=2
     )
-    restored = restore_cubes(observer(deep, width=0.422 / 1.2).cubes())
+    restored = restore_cubes(observer(deep, width=0.422 / 1.2).cubes(), model="default")
     assert r_of_result(deep[MIDDLE]) > GOOD
     assert restored.weights.any(("x", "y")).all()
-    assert (tmp_path / "restored.html").read_text().count("<tr><td>") == 3
+    seen = restored.weights > restored.weights.max() / 4
+    distance = ((restored.wiggles.samples(3) - restored) ** 2).mean(
+        "sample"
+    ) / restored.wiggles.error() ** 2
+    np.testing.assert_allclose(
+        distance.where(seen).coarsen(z=32, boundary="trim").mean().mean(("x", "y")).dropna("z"),
+        1,
+        atol=0.3,
+    )
+    assert (tmp_path / "restored.html").read_text().count("</th><th>") == 3
 
 
 def test_memory_follows_the_result_and_not_the_input(
@@ -221,14 +233,14 @@ def scramble(dirty, psf):
         (lambda dirty, psf: dirty.header.update(CDELT1=-1e-3, CDELT2=1e-3), "should show at least"),
         (lambda dirty, psf: dirty.header.update(CDELT3=1e6), "channels of 1000.0 kHz"),
         (lambda dirty, psf: dirty.header.update(CDELT3=2e4), "should be at least 6.* MHz"),
-        (lambda dirty, psf: dirty.header.update(CRVAL3=5.05e8, CDELT3=2e5), "from the model's 1"),
+        (lambda dirty, psf: dirty.header.update(CRVAL3=5.05e8, CDELT3=2e5), "learnt none beyond 1"),
         (lambda dirty, psf: dirty.header.update(CRVAL4=2), "Stokes Q"),
         (lambda dirty, psf: psf.header.update(CRVAL3=7.2e8), "has no PSF for its"),
         (lambda dirty, psf: setattr(psf, "data", dirty.data), "a PSF should peak at 1"),
         (lambda dirty, psf: dirty.data[0, 10:].fill(0), "flagged or missing"),
         (lambda dirty, psf: psf.data.fill(0), "PSF"),
         (lambda dirty, psf: dirty.header.update(OBSRA=0, OBSDEC=0), "the centre of its beam"),
-        (scramble, "foregrounds are not smooth"),
+        (scramble, "foregrounds"),
     ],
 )
 def test_images_that_cannot_be_restored_are_refused(spoil, message, cubes, restore_cubes, tmp_path):
@@ -248,7 +260,7 @@ def test_mistakes_in_the_call_are_named(mosaic_run, tiny_run, images, tmp_path):
         ((tmp_path / "no-*.fits", mosaic_run), {"psf": psf}, "there is no file"),
         (([dirty, psf], mosaic_run), {"psf": psf}, "both show"),
         ((tmp_path / "cut.fits", mosaic_run), {"psf": psf}, "truncated"),
-        ((dirty, mosaic_run), {"psf": psf, "noise": 2.4e-3}, r"but the images show 2\.\d+e-06"),
+        ((dirty, mosaic_run), {"psf": psf, "noise": 2.4e-3}, "its noise is taken to be"),
         ((dirty, mosaic_run), {"psf": psf, "noise": -1}, "noise is -1"),
         ((dirty, mosaic_run), {"psf": psf, "out": tmp_path / "old.fits"}, "old.html exists"),
     ]:
@@ -256,10 +268,10 @@ def test_mistakes_in_the_call_are_named(mosaic_run, tiny_run, images, tmp_path):
             pipeline.restore(*arguments, **options)
 
 
-def test_the_notebook_goes_from_images_to_a_map(mosaic_run, images, tmp_path, monkeypatch):
+def test_the_notebook_goes_from_images_to_a_map(images, tmp_path, monkeypatch):
     notebook = nbformat.read(Path(__file__).parents[2] / "notebooks" / "5-images.ipynb", 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    paths = {"WIGGLES_RUN": mosaic_run, "WIGGLES_DIRTY": images[0], "WIGGLES_PSF": images[1]}
+    paths = {"WIGGLES_DIRTY": images[0], "WIGGLES_PSF": images[1]}
     for name, path in (paths | dict.fromkeys(("JUPYTER_DATA_DIR", "IPYTHONDIR"), tmp_path)).items():
         monkeypatch.setenv(name, str(path))
     monkeypatch.delenv("MPLBACKEND", raising=False)

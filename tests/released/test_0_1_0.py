@@ -128,10 +128,12 @@ def test_its_amplitude_correction_is_the_one_in_its_results(archive):
 @pytest.mark.parametrize(
     "changes", [{}, {"noise.hours": 4}, {"training.model": "own_network:Net"}], ids=OBSERVATIONS
 )
-def test_repeating_a_command_redoes_nothing(run, settings, changes):
+def test_repeating_a_command_redoes_nothing(archive, run, settings, changes, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(archive), prepend=os.pathsep)
     before = stamps(run)
     assert pipeline.run(settings(**changes), run).exists()
-    assert stamps(run) == before
+    added = {path.parts[-3].partition("-")[0] for path, _ in stamps(run).items() - before.items()}
+    assert before.items() <= stamps(run).items() and added == {"trials", "errors", "trust"}
     assert (stored_format(run), damage(run)) == (FORMAT, {})
 
 
@@ -304,4 +306,4 @@ def test_its_conversion_survives_kill_9_at_every_step(archive, run, settings, tm
         assert_same_values(archive, folder, ["scattered", "imported"], ["hours=4"])
         before = stamps(folder)
         pipeline.run(settings(), folder)
-        assert (stamps(folder), stored_format(folder)) == (before, FORMAT)
+        assert before.items() <= stamps(folder).items() and stored_format(folder) == FORMAT

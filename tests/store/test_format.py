@@ -91,6 +91,8 @@ def test_the_defaults_that_keys_leave_out_are_frozen():
         "telescope.gain_error": 0,
         "telescope.seed": 0,
         "training.prior": "fiducial",
+        "training.redshifts": (),
+        "training.arrays": (),
         "training.mocks": 400,
     }
 

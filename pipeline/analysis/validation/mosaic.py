@@ -17,7 +17,5 @@ def check_mosaic(telescope: Mosaic, sky: np.ndarray) -> Iterator[Check]:
 
     coverage = telescope.coverage(sky.shape)
     noise = telescope.filter(telescope.noise(sky.shape, seed=1))[coverage.footprint]
-    (expected,), _ = coverage.smoothed_variances([(np.inf, np.inf)])
-    yield Check.within(
-        "Filtered noise rms [mK]", "noise map", float(noise.std()), expected**0.5, 0.1
-    )
+    expected = coverage.noise_variance**0.5
+    yield Check.within("Filtered noise rms [mK]", "noise map", float(noise.std()), expected, 0.1)
