@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
 from functools import partial
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 
@@ -153,7 +154,8 @@ class WigglesAccessor:
         A number n stands for the seeds 0 to n − 1. The scatter of any statistic over the samples is
         its error.
         """
-        chosen = list(map(as_seed, seeds) if isinstance(seeds, Iterable) else range(as_seed(seeds)))
+        given = seeds if isinstance(seeds, Iterable) else range(as_seed(seeds))
+        chosen = list(map(as_seed, islice(given, MOST_SAMPLES + 1)))
         if not 0 < len(chosen) <= MOST_SAMPLES:
             raise WigglesError(f"there should be from 1 to {MOST_SAMPLES:,} samples")
         return samples_of(self._cubes, chosen)

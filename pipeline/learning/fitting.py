@@ -66,9 +66,9 @@ def _fit_spreads(
     pulls = _pulls(
         *map(torch.from_numpy, (network(weights, nothing[:, 0], descriptions), targets[:, 0]))
     )
-    pulls = pulls[:, : 2 * BANDS].clip(-3, 3).numpy()
+    clipped = pulls[:, : 2 * BANDS].clip(-3, 3).numpy()
     # A little of each miss is its own, so that the matrix always has a root.
-    products = pulls.T @ pulls / len(pulls) + 0.01 * np.eye(2 * BANDS, dtype=np.float32)
+    products = clipped.T @ clipped / len(clipped) + 0.01 * np.eye(2 * BANDS, dtype=np.float32)
     return weights, products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
 
 
