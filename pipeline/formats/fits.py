@@ -121,7 +121,7 @@ def open_fits(path: Path, **options: bool) -> Iterator[fits.HDUList]:
 
 def _read_image(path: Path, name: str | None) -> tuple[fits.Header, np.ndarray]:
     with open_fits(path, memmap=False) as file:
-        images = {h.name: h for h in reversed(file) if h.is_image and h.header["NAXIS"] >= 3}
+        images = {h.name: h for h in [*file][::-1] if h.is_image and h.header["NAXIS"] >= 3}
         if not name and (own := images.keys() - {WEIGHTS, ERROR, SAMPLE}):
             images = {key: images[key] for key in own}
         image = images[choose(path, "cube", sorted(images), name and name.upper())]

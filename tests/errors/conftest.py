@@ -1,13 +1,16 @@
+from itertools import cycle, product
+
 import pytest
+import xarray as xr
 
 import pipeline
+from pipeline.learning.samples import region_at
+from pipeline.mesh.grid import Grid
 from pipeline.numerics.threads import use_threads
+from pipeline.tasks.training_boxes import RepaintedBox
 
 SURVEY = {
-    "box.particles": 64,
-    "box.size": 128,
-    "realizations": {"train": 0, "validation": 0, "test": 16},
-    "suites.drawn.from_prior": True,
+    "realizations": {"train": 0, "validation": 0, "test": 1},
     "hydrogen.calibration_boxes": 2,
     "telescope.model": "mosaic",
     "telescope.flagged_fraction": 0.1,
@@ -26,10 +29,14 @@ def survey():
 
 
 @pytest.fixture(scope="session")
-def drawn(tmp_path_factory, survey, run_here):
-    """Boxes with wiggles and hydrogen from the prior, which the model that ships has never seen."""
-    folder = run_here(survey, tmp_path_factory.mktemp("drawn"), "simulate")
-    return pipeline.open(folder, "drawn").delta_tb.compute()
+def drawn(tmp_path_factory, survey, run_here, true_box):
+    """Fields cut from a box that the shipped model has never seen, each with its own hydrogen."""
+    folder, shape = run_here(survey, tmp_path_factory.mktemp("drawn"), "simulate"), (64,) * 3
+    paint = RepaintedBox(true_box(folder, 200_001), survey).read((slice(0, 128),) * 3)
+    corners = zip(range(24), cycle(product((0, 64), repeat=3)), strict=False)
+    cubes = [paint(region_at(corner, shape), seed).delta_tb for seed, corner in corners]
+    coordinates = Grid(shape, 2).coordinates().assign(realization=range(len(cubes)))
+    return xr.DataArray(cubes, coordinates, ("realization", *"xyz"), attrs={"redshift": 1.0})
 
 
 @pytest.fixture(scope="session")

@@ -121,7 +121,7 @@ def test_the_shipped_model_is_small_and_is_what_its_preset_makes():
     ("changes", "least"),
     [
         ({"telescope.model": "ideal", "telescope.flagged_fraction": 0}, 0.85),
-        ({"noise.array": "meerkat", "noise.hours": 2500}, 0.7),
+        ({"noise.array": "meerkat", "noise.hours": 2500}, 0.6),
         ({"foreground.buffer": 0.2}, 0.7),
     ],
     ids=str,

@@ -126,7 +126,7 @@ def test_a_changed_map_has_no_errors(restored, tiny_run):
 
 
 def test_a_restored_map_can_still_be_saved(restored, tmp_path):
-    restored.drop_vars("split").to_dataset().to_zarr(tmp_path / "map.zarr", consolidated=False)
+    restored.to_dataset().to_zarr(tmp_path / "map.zarr", consolidated=False)
     assert xr.open_zarr(tmp_path / "map.zarr", consolidated=False).restored_noisy.doubts == ""
 
 
