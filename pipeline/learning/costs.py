@@ -12,7 +12,7 @@ from pipeline.config import Config
 UNET_TILE, UNET_MARGIN, UNET_STRIDE = 128, 24, 4
 REPAINTING_SECONDS, IMAGINING_SECONDS = 3e-7, 3e-7  # For each cell of a sample.
 TRIAL_SECONDS, TRIAL_BYTES = 4e-7, 100  # To measure the errors of each cell of a map.
-SAMPLE_SECONDS, POSTERIOR_BYTES = 1e-7, 30  # To draw and measure each cell of a sample.
+SAMPLE_SECONDS, POSTERIOR_BYTES = 1e-7, 55  # To draw and measure each cell of a sample.
 MOSAIC_SECONDS, MOSAIC_BYTES = 8e-7, 120  # To observe each cell of a box, in both cases.
 
 
