@@ -100,11 +100,13 @@ def test_a_run_whose_results_are_bad_says_so_last(
 
 def test_the_plan_allows_for_a_suites_finer_mesh():
     plain, fine = (
-        whole_budget(pipeline.load_config("production", more)).needs()
+        whole_budget(pipeline.load_config("production", more))
         for more in ({}, {"suites.fine.box.mesh_factor": 4})
     )
-    assert fine.box_memory - plain.box_memory == pytest.approx(4 * (2048**3 - 1024**3), 0.01)
-    assert fine.box_core_seconds > plain.box_core_seconds
+    more = fine.simulation_memory - plain.simulation_memory
+    assert more == pytest.approx(4 * (2048**3 - 1024**3), 0.01)
+    assert fine.needs().box_memory >= fine.simulation_memory
+    assert fine.needs().box_core_seconds > plain.needs().box_core_seconds
 
 
 def test_the_plan_allows_for_a_unets_tiles():
